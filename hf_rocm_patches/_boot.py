@@ -1,0 +1,67 @@
+"""The start-up trigger. Every Python process pays for each line here: see benchmarks/startup.py."""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# Emptied once the engine has taken over. The finder stays: removing it mid-import makes Python skip the next one.
+watched = {
+    "accelerate",
+    "bitsandbytes",
+    "diffusers",
+    "megatron.core",
+    "peft",
+    "torch",
+    "torchao",
+    "torchtitan",
+    "transformers",
+    "unsloth",
+}
+
+
+class Trigger:
+    """As a class, a meta-path finder. As an instance, a stand-in for the loader of one watched package."""
+
+    def __init__(self, loader: "Any") -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(object.__getattribute__(self, "_loader"), name)
+
+    @staticmethod
+    def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if name in watched:
+            for finder in sys.meta_path[sys.meta_path.index(Trigger) + 1 :]:
+                spec: Any = hasattr(finder, "find_spec") and finder.find_spec(name, path, target)
+                if spec:
+                    if hasattr(spec.loader, "exec_module"):
+                        spec.loader = Trigger(spec.loader)
+                    return spec
+        return None
+
+    def exec_module(self, module: "Any") -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        # The engine is imported here and not in find_spec, which runs under Python's global import lock.
+        if watched and not switched_off():
+            try:
+                from hf_rocm_patches.engine.registry import activate
+
+                activate()
+            except Exception as error:  # noqa: BLE001 - a broken install of ours must not fail the user's import
+                watched.clear()
+                import logging
+
+                logging.getLogger("hf_rocm_patches").warning("hf_rocm_patches could not start: %r", error)
+
+
+def switched_off() -> bool:
+    return os.environ.get("HF_ROCM_PATCHES", "").strip().lower() in ("0", "false", "off", "no")
+
+
+def install() -> None:
+    if Trigger not in sys.meta_path and not switched_off():
+        sys.meta_path.insert(0, Trigger)

@@ -1,0 +1,30 @@
+"""Whether patches reach this interpreter without a call to `apply()`."""
+
+import os
+import site
+import sys
+from collections.abc import Mapping
+
+from hf_rocm_patches import _boot
+
+
+def why_not_automatic() -> str | None:
+    """None where automatic activation is in effect."""
+    if _boot.Trigger in sys.meta_path and not _boot.switched_off():
+        return None
+    if _boot.switched_off():
+        return f"HF_ROCM_PATCHES is set to {os.environ['HF_ROCM_PATCHES'].strip()}"
+    if sys.flags.no_site:
+        return "Python was started with -S, so it reads no .pth file"
+    folders = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
+    if any(os.path.exists(os.path.join(folder, "hf_rocm_patches.pth")) for folder in folders):
+        return "hf_rocm_patches.pth is installed, but was switched off, failed or was missing when Python started"
+    return "hf_rocm_patches.pth is in none of this Python's site-packages folders"
+
+
+def activating_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    """`environment`, changed so that every Python started in it installs the trigger, .pth file or not."""
+    startup = os.path.join(os.path.dirname(os.path.abspath(_boot.__file__)), "_startup")
+    # Absolute, since the command or its children may change directory.
+    entries = environment["PYTHONPATH"].split(os.pathsep) if environment.get("PYTHONPATH") else []
+    return {**environment, "PYTHONPATH": os.pathsep.join(dict.fromkeys([startup, *map(os.path.abspath, entries)]))}

@@ -1,0 +1,70 @@
+"""Finding the other names of a function, and telling whether a name still leads to it."""
+
+import functools
+import sys
+from collections.abc import Iterator
+from types import FunctionType, ModuleType
+from typing import Any
+
+Namespace = dict[str, Any]
+
+
+def find_aliases(function: object, *, follow_references: bool) -> list[tuple[Namespace, str]]:
+    """Every module-level name that is bound to `function`, under any spelling.
+
+    `follow_references` also searches modules that only other modules refer to: transformers replaces its own entry in
+    sys.modules, and the user's `transformers` is the replaced one.
+    """
+    identity = id(function)
+    return [
+        (namespace, name)
+        for namespace in _namespaces(follow_references)
+        if identity in map(id, tuple(namespace.values()))  # Most have no alias, and this test runs at C speed.
+        for name, value in tuple(namespace.items())
+        if value is function
+    ]
+
+
+def _namespaces(follow_references: bool) -> Iterator[Namespace]:
+    modules = list(sys.modules.values())
+    seen = set()
+    for module in modules:
+        # Neither isinstance nor vars: both ask the object, and a lazy module answers by importing.
+        if issubclass(type(module), ModuleType) and id(module) not in seen:
+            seen.add(id(module))
+            namespace = object.__getattribute__(module, "__dict__")
+            yield namespace
+            if follow_references:
+                modules += [value for value in tuple(namespace.values()) if issubclass(type(value), ModuleType)]
+
+
+def leads_to(outer: object, wrapper: object) -> bool:
+    """Whether `outer` is `wrapper`, or holds it in one of the ways that wrappers hold what they wrap."""
+    layer, seen = [outer], set[int]()
+    for _ in range(12):  # Deeper than any real stack of wrappers; a bound, since proxies can invent attributes.
+        if any(candidate is wrapper for candidate in layer):
+            return True
+        fresh = [candidate for candidate in layer if id(candidate) not in seen]
+        seen.update(map(id, fresh))
+        layer = [inner for candidate in fresh for inner in _held_by(candidate) if callable(inner)]
+    return False
+
+
+def _held_by(outer: object) -> Iterator[object]:
+    for attribute in ("__wrapped__", "__func__", "fget"):
+        yield getattr(outer, attribute, None)
+    if isinstance(outer, functools.partial | functools.cached_property):
+        yield outer.func
+        yield from getattr(outer, "args", ())
+    elif type(outer) is FunctionType:
+        yield from outer.__defaults__ or ()
+        yield from (outer.__kwdefaults__ or {}).values()
+        for name in outer.__code__.co_names:
+            value = outer.__globals__.get(name)
+            if type(value) is FunctionType and hasattr(value, "__wrapped__"):  # As in `_original = library.function`.
+                yield value
+        for cell in outer.__closure__ or ():
+            try:
+                yield cell.cell_contents
+            except ValueError:  # Not assigned yet.
+                continue

@@ -1,0 +1,108 @@
+"""How a patch describes itself. A mistake in a declaration raises here, before anything is wrapped."""
+
+import enum
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from packaging.version import Version
+
+from hf_rocm_patches.engine.targets import Target
+
+Fix = Callable[..., Any]
+"""Called as `fix(original, *args, **kwargs)`. For a method or a property, `args` begins with the instance."""
+
+
+class Evidence(str, enum.Enum):
+    REPRODUCED = "reproduced"
+    SIMULATED = "simulated"
+    REPORTED = "reported"
+
+
+class Needs(enum.Enum):
+    ANY_BUILD = "any"
+    ROCM = "ROCm"
+
+
+ANY_BUILD = Needs.ANY_BUILD
+ROCM = Needs.ROCM
+
+
+@dataclass(frozen=True)
+class Library:
+    """`name` is what pip installs, `package` what Python imports."""
+
+    name: str
+    package: str
+    oldest_supported: str | None = None
+
+    def __post_init__(self) -> None:
+        Version(self.oldest_supported or "0")
+
+
+@dataclass(frozen=True)
+class Releases:
+    """From `since` up to but not including `fixed_in`, or through the whole minor series of `tested_through`."""
+
+    since: str
+    fixed_in: str | None = None
+    tested_through: str | None = None
+
+    def __post_init__(self) -> None:
+        end = self.fixed_in or self.tested_through
+        if end is None or (self.fixed_in and self.tested_through):
+            raise ValueError("a pin needs either fixed_in or tested_through")
+        if Version(end) < Version(self.since):
+            raise ValueError(f"a pin cannot end at {end}, before it starts at {self.since}")
+
+    def __str__(self) -> str:
+        if self.tested_through:
+            last = Version(self.tested_through)
+            return f"{self.since} through {last.major}.{last.minor}"
+        return f"{self.since}, fixed in {self.fixed_in}"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Patch:
+    """One fix for one library. docs/writing-a-patch.md explains each field."""
+
+    id: str
+    summary: str
+    library: Library | str
+    releases: Releases
+    evidence: Evidence
+    wraps: Mapping[Any, Fix]  # Keys are Target objects, or the paths of plain ones.
+    needs: Needs = ANY_BUILD
+    when: str | None = None
+    opt_in: bool = False
+    symptom: str = ""
+    cause: str = ""
+    log_patterns: tuple[str, ...] = ()
+    upstream: str | None = None
+    reproducer: str | None = None
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", self.id):
+            raise ValueError(f"a patch id is lower-case words joined by '-', not {self.id!r}")
+        kinds = {"releases": Releases, "evidence": Evidence, "needs": Needs, "log_patterns": tuple}
+        for field, kind in kinds.items():
+            if not isinstance(getattr(self, field), kind):
+                raise TypeError(f"{self.id}: {field} must be a {kind.__name__}")
+        if not self.fixes or not all(map(callable, self.fixes.values())):
+            raise ValueError(f"{self.id}: wraps must map at least one target to a function")
+        for target in self.fixes:
+            if not f"{target.module}.".startswith(f"{self.subject.package}."):
+                raise ValueError(f"{self.id}: {target} is outside {self.subject.package}; a patch has one library")
+
+    @cached_property
+    def fixes(self) -> dict[Target, Fix]:
+        return {key if isinstance(key, Target) else Target(key): fix for key, fix in self.wraps.items()}
+
+    @cached_property
+    def subject(self) -> Library:
+        """`library`, spelled out where it was given by name alone."""
+        if isinstance(self.library, Library):
+            return self.library
+        return Library(self.library, package=next(iter(self.fixes)).module.partition(".")[0])

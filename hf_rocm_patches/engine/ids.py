@@ -1,0 +1,37 @@
+"""Patch ids as people type them, in calls, on the command line and in variables."""
+
+import difflib
+import logging
+import os
+import re
+from collections.abc import Collection
+
+from hf_rocm_patches.engine.log import say
+
+DISABLE = "HF_ROCM_PATCHES_DISABLE"
+ENABLE = "HF_ROCM_PATCHES_ENABLE"
+
+
+class UnknownPatchError(ValueError):
+    pass
+
+
+def resolve(typed: str, known: Collection[str]) -> str:
+    if not isinstance(typed, str):
+        raise TypeError(f"a patch id is a string, not {type(typed).__name__}; pass several as separate arguments")
+    patch_id = typed.strip().lower().replace("_", "-")
+    if patch_id in known:
+        return patch_id
+    nearest = difflib.get_close_matches(patch_id, known, n=1, cutoff=0)
+    raise UnknownPatchError(f"unknown patch {typed!r}" + "".join(f"; did you mean {name!r}?" for name in nearest))
+
+
+def listed_in(variable: str, known: Collection[str]) -> set[str]:
+    """The known ids in an environment variable. Each unknown one costs a warning."""
+    ids = set()
+    for typed in re.findall(r"[^,\s]+", os.environ.get(variable, "")):
+        try:
+            ids.add(resolve(typed, known))
+        except UnknownPatchError as error:
+            say(logging.WARNING, f"{variable} names an {error}")
+    return ids

@@ -1,0 +1,118 @@
+"""Putting one fix around one target."""
+
+import copy
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import wrapt
+
+from hf_rocm_patches.engine.aliases import Namespace, find_aliases, leads_to
+from hf_rocm_patches.engine.declaration import Fix
+from hf_rocm_patches.engine.targets import Binding, Entry, Target
+
+_CACHE_METHODS = ("cache_clear", "cache_info", "cache_parameters")
+
+
+class MissingTargetError(LookupError):
+    pass
+
+
+class Layer:
+    """A fix around a target. Switched off, it passes calls through: others may have wrapped it, or hold on to it."""
+
+    def __init__(self, target: Target, fix: Fix) -> None:
+        self.target = target
+        self.enabled = False
+        self._fix = fix
+        self._owner, self._name = _owner_of(target)
+        self._original = self._current()
+        if self._original is None:
+            raise MissingTargetError(f"{target} does not exist")
+        self._installed: object = None
+        self._aliases: list[tuple[Namespace, str]] = []
+
+    def install(self, *, late: bool) -> None:
+        """`late`: the program may have used the library already, and hold modules that sys.modules has dropped."""
+        if isinstance(self.target, Entry):
+            self._installed = self._owner[self._name] = self._replacement(self._original)
+            return
+        self._installed = wrapt.wrap_object(self._owner, self._name, self._replacement)
+        if not isinstance(self.target, Binding) and not inspect.isclass(self._owner):
+            self._aliases = find_aliases(self._original, follow_references=late)
+            for namespace, name in self._aliases:
+                namespace[name] = self._installed
+
+    def remove(self) -> None:
+        """Switch off, and put the original back wherever nothing has been put on top."""
+        self.enabled = False
+        if self._installed is None:
+            return
+        if self._current() is self._installed:
+            if isinstance(self.target, Entry):
+                self._owner[self._name] = self._original
+            else:
+                setattr(self._owner, self._name, self._original)
+        for namespace, name in self._aliases:
+            if namespace.get(name) is self._installed:
+                namespace[name] = self._original
+
+    def bypassed_at(self) -> str | None:
+        """A name in the library that led to this layer and no longer does. The library calls through its aliases."""
+        if not leads_to(self._current(), self._wrapper):
+            return str(self.target)
+        library = self.target.module.partition(".")[0]
+        for namespace, name in self._aliases:
+            module = str(namespace.get("__name__"))
+            if module.partition(".")[0] == library and not leads_to(namespace.get(name), self._wrapper):
+                return f"{module}:{name}"
+        return None
+
+    def _current(self) -> Any:
+        if isinstance(self.target, Entry):
+            return self._owner.get(self._name)
+        return inspect.getattr_static(self._owner, self._name, None)
+
+    def _replacement(self, original: Any) -> object:
+        if isinstance(original, property):
+            return original.getter(self._wrap(original.fget))
+        if isinstance(original, functools.cached_property):
+            replacement = copy.copy(original)
+            replacement.func = self._wrap(original.func)
+            return replacement
+        if type(original) in (staticmethod, classmethod):
+            return type(original)(self._wrap(original.__func__))
+        return self._wrap(original)
+
+    def _wrap(self, original: Any) -> Callable[..., Any]:
+        if not callable(original):
+            raise TypeError(f"{self.target} is not a function")
+        fix = self._fix
+
+        # A plain function: torch.compile skips a wrapt.FunctionWrapper in silence, and pickle raises on one.
+        @functools.wraps(original, updated=() if inspect.isclass(original) else functools.WRAPPER_UPDATES)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if self.enabled:
+                return fix(original, *args, **kwargs)
+            return original(*args, **kwargs)
+
+        for method in _CACHE_METHODS:
+            if hasattr(original, method):
+                setattr(wrapper, method, getattr(original, method))
+        if isinstance(self.target, Binding):  # pickle looks a function up by these, and must find this one.
+            wrapper.__module__, wrapper.__qualname__ = self.target.module, self.target.name
+        self._wrapper = wrapper
+        return wrapper
+
+
+def _owner_of(target: Target) -> tuple[Any, str]:
+    """The module, class or dict that holds the target, and its name there."""
+    *path, name = [*target.name.split("."), *([target.key] if isinstance(target, Entry) else [])]
+    owner = sys.modules.get(target.module)  # Not the module that a hook is given: a lazy one may have replaced it.
+    for part in path:
+        owner = inspect.getattr_static(owner, part, None)
+    if owner is None:
+        raise MissingTargetError(f"{target} does not exist")
+    return owner, name

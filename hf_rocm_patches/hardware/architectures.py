@@ -1,0 +1,58 @@
+"""The one table of AMD architectures. For a name that it lacks, a patch leaves upstream's answer alone."""
+
+import enum
+from typing import NamedTuple
+
+
+class Fp8(enum.Enum):
+    """The 8-bit float format that a GPU's matrix units take."""
+
+    FNUZ = "fnuz"
+    OCP = "OCP"
+
+
+class Architecture(NamedTuple):
+    name: str
+    family: str
+    products: str
+    fp8: Fp8 | None = None
+    mxfp8: bool = False
+    tf32: bool | None = False  # None: unknown.
+    symmetric_memory: bool = False
+    integrated: bool = False
+
+    @property
+    def is_rdna(self) -> bool:
+        return self.family.startswith("RDNA")
+
+    @property
+    def is_cdna(self) -> bool:
+        return self.family.startswith("CDNA")
+
+    @property
+    def capability(self) -> tuple[int, int]:
+        """What ROCm reports as the compute capability: the ISA's major and minor."""
+        return int(self.name[3:-2]), int(self.name[-2], 16)
+
+
+_TABLE = (
+    Architecture("gfx908", "CDNA1", "MI100"),
+    Architecture("gfx90a", "CDNA2", "MI210, MI250, MI250X"),
+    Architecture("gfx942", "CDNA3", "MI300A, MI300X, MI325X", Fp8.FNUZ, tf32=True, symmetric_memory=True),
+    Architecture("gfx950", "CDNA4", "MI350X, MI355X", Fp8.OCP, mxfp8=True, tf32=True, symmetric_memory=True),
+    *(Architecture(f"gfx{number}", "RDNA2", "RX 6000") for number in (1030, 1031, 1032, 1034)),
+    *(Architecture(f"gfx{number}", "RDNA2", "integrated", integrated=True) for number in (1033, 1035, 1036)),
+    *(Architecture(f"gfx{number}", "RDNA3", "RX 7000, W7900") for number in (1100, 1101, 1102)),
+    Architecture("gfx1103", "RDNA3", "integrated", integrated=True),
+    *(Architecture(f"gfx{number}", "RDNA3.5", "integrated", integrated=True) for number in (1150, 1152, 1153)),
+    Architecture("gfx1151", "RDNA3.5", "Strix Halo, integrated", integrated=True),
+    *(Architecture(f"gfx{number}", "RDNA4", "RX 9060, RX 9070", Fp8.OCP) for number in (1200, 1201)),
+    # Weakly sourced. Its number suggests RDNA, which it is not.
+    Architecture("gfx1250", "Instinct", "MI450", Fp8.OCP, mxfp8=True, tf32=None),
+)
+ARCHITECTURES = {architecture.name: architecture for architecture in _TABLE}
+
+
+def architecture_named(name: str | None) -> Architecture | None:
+    """Takes `gfx942` as well as torch's `gfx942:sramecc+:xnack-`."""
+    return ARCHITECTURES.get((name or "").partition(":")[0].strip().lower())
