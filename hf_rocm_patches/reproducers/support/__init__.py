@@ -1,0 +1,1 @@
+"""What reproducers share: simulated hardware, local ranks, and the child process that they run in."""
