@@ -1,0 +1,23 @@
+import importlib.util
+from pathlib import Path
+
+import pytest
+
+from tests.support.interpreters import close_interpreters
+
+
+def pytest_sessionfinish():
+    close_interpreters()
+
+
+@pytest.fixture(scope="session")
+def rocm_torch(tmp_path_factory):
+    """A folder for `path=` in which the installed torch is a ROCm build, for child processes too."""
+    real = Path(importlib.util.find_spec("torch").origin).parent
+    package = tmp_path_factory.mktemp("rocm") / "torch"
+    package.mkdir()
+    for entry in real.iterdir():
+        if entry.name not in ("version.py", "__pycache__"):
+            (package / entry.name).symlink_to(entry)
+    (package / "version.py").write_text((real / "version.py").read_text() + "\nhip = '7.1.25424'\nrocm = '7.1.0'\n")
+    return package.parent

@@ -1,0 +1,1 @@
+"""Maintainers' tools. They are not in the wheel."""

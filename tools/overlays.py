@@ -1,0 +1,110 @@
+"""Other releases of the libraries, as cached folders for PYTHONPATH beside the one installed torch.
+
+`python -m tools.overlays accelerate==1.9.0` prints the PYTHONPATH for that release and what it needs.
+"""
+
+import functools
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from hf_rocm_patches.engine.installed import distribution_release
+from tools.recipes import from_recipe
+
+CACHE = Path(
+    os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "hf_rocm_patches", sys.implementation.cache_tag
+)
+# Installed only when asked for by name: they are large, or tied to another build of torch.
+_NEVER_IMPLIED = re.compile(r"torch|torchvision|torchaudio|triton|xformers|(nvidia|cuda)-.*")
+
+
+class InstallError(Exception):
+    pass
+
+
+@functools.cache
+def python_path(*requirements: str) -> tuple[Path, ...]:
+    """Folders that provide `requirements` and what those need. The first requirement for a library wins."""
+    chosen: set[str] = set()
+    folders = []
+    asked, implied = [Requirement(text) for text in requirements], list[Requirement]()
+    while asked or implied:
+        requirement = (asked or implied).pop(0)
+        name = canonicalize_name(requirement.name)
+        if name in chosen:
+            continue
+        installed = distribution_release(name)
+        if installed and requirement.specifier.contains(installed, prereleases=True):
+            if str(requirement) in map(str, map(Requirement, requirements)):
+                chosen.add(name)
+            continue
+        chosen.add(name)
+        folder = _install(f"{name}{requirement.specifier}")
+        folders.append(folder)
+        [distribution] = metadata.distributions(name=name, path=[str(folder)])
+        asked += map(Requirement, from_recipe(name, "companions", lambda _: [])(Version(distribution.version)))
+        implied += _requirements_of(distribution, unused=from_recipe(name, "UNUSED", ()))
+    return tuple(folders)
+
+
+def environment_with(*requirements: str) -> dict[str, str]:
+    """This process's environment, with the overlays first on PYTHONPATH and this Python's scripts first on PATH."""
+    entries = [*map(str, python_path(*requirements)), os.environ.get("PYTHONPATH", "")]
+    return {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(filter(None, entries)),
+        "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]),
+    }
+
+
+def _requirements_of(distribution: metadata.Distribution, unused: tuple[str, ...]) -> list[Requirement]:
+    return [
+        requirement
+        for requirement in map(Requirement, distribution.requires or ())
+        if (requirement.marker is None or requirement.marker.evaluate({"extra": ""}))
+        and not _NEVER_IMPLIED.fullmatch(canonicalize_name(requirement.name))
+        and canonicalize_name(requirement.name) not in unused
+    ]
+
+
+def _install(requirement: str) -> Path:
+    # No character that PYTHONPATH, a shell or a file system would treat specially.
+    folder = CACHE / requirement.replace("==", "-").translate(
+        str.maketrans({"<": "_lt", ">": "_gt", "!": "_not", "*": "x"})
+    )
+    if not folder.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            staged = Path(scratch, "overlay")
+            command = [
+                "uv",
+                "pip",
+                "install",
+                "--quiet",
+                "--no-deps",
+                "--python",
+                sys.executable,
+                "--target",
+                str(staged),
+            ]
+            result = subprocess.run([sys.executable, "-m", *command, requirement], capture_output=True, text=True)
+            if result.returncode:
+                raise InstallError(f"could not install {requirement}: {' '.join(result.stderr.split())}")
+            try:
+                staged.rename(folder)  # All at once, so that an interrupted install is never taken for a whole one.
+            except OSError:
+                if not folder.exists():  # Else another process was quicker.
+                    raise
+    return folder
+
+
+if __name__ == "__main__":
+    print(os.pathsep.join(map(str, python_path(*sys.argv[1:]))))

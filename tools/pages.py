@@ -1,0 +1,73 @@
+"""The parts of the docs that come from the code. `python -m tools.pages` rewrites them, and a test checks them.
+
+A generated part stands between `<!-- generated: NAME -->` and `<!-- end generated -->`; the rest of a file is prose.
+"""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from hf_rocm_patches.engine import ROCM, Patch
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
+
+
+def with_part(text: str, name: str, part: str) -> str:
+    """`text` with its generated part `name` replaced, or put first where it has none yet."""
+    block = f"<!-- generated: {name} -->\n{part}\n<!-- end generated -->"
+    pattern = re.compile(rf"<!-- generated: {name} -->.*?<!-- end generated -->", re.DOTALL)
+    return pattern.sub(lambda _: block, text) if pattern.search(text) else f"{block}\n\n{text}".rstrip() + "\n"
+
+
+def page_head(patch: Patch) -> str:
+    switch = "ENABLE" if patch.opt_in else "DISABLE"
+    facts = [
+        ("Releases", f"{patch.subject.name} {patch.releases}"),
+        ("Needs", "a ROCm build of torch" if patch.needs is ROCM else "any hardware"),
+        *([("Acts only", patch.when)] if patch.when else []),
+        ("Evidence", f"[{patch.evidence.value}](../docs/evidence.md)"),
+        ("Wraps", ", ".join(f"`{target}`" for target in patch.fixes)),
+        *([("Upstream", f"<{patch.upstream}>")] if patch.upstream else []),
+        ("Opt-in; turn on" if patch.opt_in else "Turn off", f"`HF_ROCM_PATCHES_{switch}={patch.id}`"),
+    ]
+    sections = [f"# {patch.id}", f"{patch.summary}.", table(("", ""), facts)]
+    return "\n\n".join([*sections, "## Symptom", patch.symptom, "## Cause", patch.cause])
+
+
+def catalogue(patches: Iterable[Patch]) -> str:
+    rows = [
+        (
+            f"[{patch.id}]({patch.id}.md)" + (" (opt-in)" if patch.opt_in else ""),
+            patch.summary,
+            f"{patch.subject.name} {patch.releases}",
+            patch.needs.value,
+            patch.evidence.value,
+        )
+        for patch in patches
+    ]
+    return table(("Patch", "What it does", "Releases", "Build", "Evidence"), rows)
+
+
+def generated_parts() -> dict[tuple[Path, str], str]:
+    from hf_rocm_patches.patches.builtin import PATCHES
+
+    parts = {(ROOT / "patches" / f"{patch.id}.md", "declaration"): page_head(patch) for patch in PATCHES}
+    parts[ROOT / "patches" / "README.md", "catalogue"] = catalogue(PATCHES)
+    return parts
+
+
+def main(names: Sequence[str]) -> None:
+    """Rewrite every generated part, or those in the files with these stems."""
+    for (path, name), part in generated_parts().items():
+        if not names or path.stem in names:
+            path.write_text(with_part(path.read_text("utf-8") if path.exists() else "", name, part), "utf-8")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
