@@ -44,16 +44,21 @@ class Library:
 
 @dataclass(frozen=True)
 class Releases:
-    """From `since` up to but not including `fixed_in`, or through the whole minor series of `tested_through`."""
+    """From `since` up to but not including `fixed_in`, or through the whole minor series of `tested_through`.
+
+    With neither, it is tested through `since`.
+    """
 
     since: str
     fixed_in: str | None = None
     tested_through: str | None = None
 
     def __post_init__(self) -> None:
-        end = self.fixed_in or self.tested_through
-        if end is None or (self.fixed_in and self.tested_through):
-            raise ValueError("a pin needs either fixed_in or tested_through")
+        if self.fixed_in and self.tested_through:
+            raise ValueError("a pin has fixed_in or tested_through, not both")
+        end = self.fixed_in or self.tested_through or self.since
+        if not self.fixed_in:
+            object.__setattr__(self, "tested_through", end)
         if Version(end) < Version(self.since):
             raise ValueError(f"a pin cannot end at {end}, before it starts at {self.since}")
 

@@ -1,0 +1,76 @@
+"""Running one patch's reproducer on one release of its library."""
+
+import enum
+import functools
+import json
+import platform
+import subprocess
+import sys
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from hf_rocm_patches.engine import Patch
+from hf_rocm_patches.reproducers.support.runner import Run, reproducer_of, run_reproducer
+from tools.overlays import InstallError, environment_with
+from tools.recipes import from_recipe
+
+TIME_LIMIT = 900
+
+
+class Finding(enum.Enum):
+    MENDED = "the bug is there, and the patch mends it"
+    NOT_MENDED = "the bug is there, and the patch does not mend it"
+    NO_BUG = "the bug is not there"
+    COULD_NOT_RUN = "could not run"
+
+
+class Trial(NamedTuple):
+    release: Version
+    finding: Finding
+    runs: tuple[Run, ...] = ()
+    """Unpatched, then patched if the bug was there."""
+    obstacle: str = ""
+    """Why it could not run, with nothing of this machine in it."""
+
+    def __str__(self) -> str:
+        return f"{self.release}: {self.finding.value}" + "".join(f"\n    {run.detail}" for run in self.runs)
+
+
+@functools.cache
+def published_releases(library: str) -> list[Version]:
+    """Final releases, oldest first, from the index that pip is set up to use."""
+    command = [sys.executable, "-m", "pip", "index", "versions", "--json", "--ignore-requires-python", library]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        raise InstallError(f"could not list the releases of {library}: {result.stderr.strip()}")
+    return sorted(map(Version, json.loads(result.stdout)["versions"]))
+
+
+def requirements_for(patch: Patch, release: Version) -> list[str]:
+    library, reproducer = patch.subject.name, reproducer_of(patch)
+    defaults = {name: from_recipe(name, "DEFAULT", None) for name in (reproducer.requires if reproducer else ())}
+    return [
+        f"{library}=={release}",
+        *from_recipe(library, "companions", lambda _: [])(release),
+        *(f"{name}=={default}" if default else name for name, default in defaults.items() if name != "torch"),
+    ]
+
+
+@functools.cache
+def trial(patch: Patch, release: Version) -> Trial:
+    try:
+        environment = environment_with(*requirements_for(patch, release))
+    except InstallError as error:
+        python = ".".join(platform.python_version_tuple()[:2])
+        return Trial(release, Finding.COULD_NOT_RUN, (Run("error", str(error)),), f"not installable on Python {python}")
+    environment.pop("HF_ROCM_PATCHES_DISABLE", None)
+    run = functools.partial(run_reproducer, patch, time_limit=TIME_LIMIT, environment=environment)
+    unpatched = run(patched=False)
+    if unpatched.outcome == "pass":
+        return Trial(release, Finding.NO_BUG, (unpatched,))
+    if unpatched.outcome != "fail":
+        obstacle = unpatched.detail if unpatched.outcome == "skip" else unpatched.detail.partition(":")[0]
+        return Trial(release, Finding.COULD_NOT_RUN, (unpatched,), obstacle)
+    patched = run(patched=True)
+    return Trial(release, Finding.MENDED if patched.outcome == "pass" else Finding.NOT_MENDED, (unpatched, patched))
