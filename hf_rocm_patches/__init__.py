@@ -2,11 +2,20 @@
 
 # Every Python process imports this file at start-up, so the public names load on first use.
 __version__ = "0.1.0"
-__all__ = ["PatchStatus", "apply", "is_amdsmi_available", "is_rocm_available", "revert", "status"]
+__all__ = ["PatchStatus", "apply", "is_amdsmi_available", "is_cdna", "is_rdna", "is_rocm_available", "revert", "status"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from hf_rocm_patches._api import PatchStatus, apply, is_amdsmi_available, is_rocm_available, revert, status
+    from hf_rocm_patches._api import (
+        PatchStatus,
+        apply,
+        is_amdsmi_available,
+        is_cdna,
+        is_rdna,
+        is_rocm_available,
+        revert,
+        status,
+    )
 
 
 def __getattr__(name: str) -> object:

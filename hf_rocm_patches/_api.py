@@ -2,9 +2,9 @@
 
 from hf_rocm_patches.engine import PatchStatus
 from hf_rocm_patches.engine.registry import registry
-from hf_rocm_patches.hardware import is_amdsmi_available, is_rocm_available
+from hf_rocm_patches.hardware import is_amdsmi_available, is_cdna, is_rdna, is_rocm_available
 
-__all__ = ["PatchStatus", "apply", "is_amdsmi_available", "is_rocm_available", "revert", "status"]
+__all__ = ["PatchStatus", "apply", "is_amdsmi_available", "is_cdna", "is_rdna", "is_rocm_available", "revert", "status"]
 
 
 def apply(*ids: str) -> list[PatchStatus]:

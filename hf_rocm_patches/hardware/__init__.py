@@ -2,16 +2,28 @@
 
 from hf_rocm_patches.hardware.architectures import ARCHITECTURES, Architecture, Fp8, architecture_named
 from hf_rocm_patches.hardware.build import TorchBuild, is_amdsmi_available, is_rocm_available, torch_build
-from hf_rocm_patches.hardware.device import device_architecture
+from hf_rocm_patches.hardware.device import current_architecture, device_architecture, is_cdna, is_rdna
+from hf_rocm_patches.hardware.numa import locality_of
+from hf_rocm_patches.hardware.sysroot import hip_has_started
+from hf_rocm_patches.hardware.topology import Gpu
+from hf_rocm_patches.hardware.visible import gpu_of_rank, visible_gpus
 
 __all__ = [
     "ARCHITECTURES",
     "Architecture",
     "Fp8",
+    "Gpu",
     "TorchBuild",
     "architecture_named",
+    "current_architecture",
     "device_architecture",
+    "gpu_of_rank",
+    "hip_has_started",
     "is_amdsmi_available",
+    "is_cdna",
+    "is_rdna",
     "is_rocm_available",
+    "locality_of",
     "torch_build",
+    "visible_gpus",
 ]

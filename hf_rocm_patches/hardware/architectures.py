@@ -51,6 +51,16 @@ _TABLE = (
     Architecture("gfx1250", "Instinct", "MI450", Fp8.OCP, mxfp8=True, tf32=None),
 )
 ARCHITECTURES = {architecture.name: architecture for architecture in _TABLE}
+# Older ISAs that an override may name. The table says nothing of what they can do.
+REAL_ISAS = {
+    *ARCHITECTURES,
+    *(f"gfx{name}" for name in ["803", "900", "902", "904", "906", "909", "90c", "1010", "1011", "1012", "1013"]),
+}
+
+
+def isa_name(major: int, minor: int, step: int) -> str | None:
+    """9, 0 and 10 give "gfx90a". Minor and step are one hexadecimal digit each."""
+    return f"gfx{major}{minor:x}{step:x}" if minor < 16 and step < 16 else None
 
 
 def architecture_named(name: str | None) -> Architecture | None:

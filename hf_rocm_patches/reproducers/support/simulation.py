@@ -1,9 +1,19 @@
 """Faking the hardware's identity, and nothing of the libraries. Call these before the library is imported."""
 
+import multiprocessing.util
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 from hf_rocm_patches.hardware import Architecture, device_architecture, is_rocm_available
+from hf_rocm_patches.hardware.masks import CUDA, HIP, ROCR
+from hf_rocm_patches.hardware.overrides import OVERRIDE
+from hf_rocm_patches.hardware.sysroot import SYSROOT
+from hf_rocm_patches.reproducers.support.sysfs import write_machine
 
 simulated: list[str] = []
 """What this process has faked so far. `verify` reports it."""
@@ -32,7 +42,7 @@ def fake_rocm_build(*, hip: str = "7.1.25424", rocm: str | None = "7.1.0", versi
 
 
 def fake_gpu(name: str, *, count: int = 1, **properties: Any) -> None:
-    """Make torch report `count` GPUs of the architecture `name`, such as "gfx90a". Nothing can be computed on them."""
+    """Make torch and sysfs report `count` GPUs of the architecture `name`. Nothing can be computed on them."""
     import torch
 
     ensure_rocm_build()
@@ -52,4 +62,17 @@ def fake_gpu(name: str, *, count: int = 1, **properties: Any) -> None:
     torch.cuda.current_device = lambda: 0
     torch.cuda.get_device_capability = lambda *_, **__: (major, minor)
     torch.cuda.get_device_properties = lambda *_, **__: device
+    fake_sysfs([name] * count)
     simulated.append(name)
+
+
+def fake_sysfs(architectures: Sequence[str], sockets: Sequence[str] = ("0",)) -> Path:
+    """Make this process and its children find such a machine, with every GPU visible. See `write_machine`."""
+    root = Path(tempfile.mkdtemp(prefix="hf-rocm-sysroot-"))
+    # Unlike atexit, this is skipped in forked ranks, and runs at the end of a multiprocessing child that set it.
+    multiprocessing.util.Finalize(None, shutil.rmtree, (root, True), exitpriority=0)
+    write_machine(root, architectures, sockets)
+    for name in [name for name in os.environ if name.startswith((ROCR, HIP, CUDA, OVERRIDE))]:
+        del os.environ[name]
+    os.environ[SYSROOT] = str(root)
+    return root

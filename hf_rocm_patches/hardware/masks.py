@@ -1,0 +1,65 @@
+"""The visible-device variables, read as the runtime reads them. torch's own parser differs."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from hf_rocm_patches.hardware.topology import Gpu
+
+ROCR = "ROCR_VISIBLE_DEVICES"
+HIP = "HIP_VISIBLE_DEVICES"
+CUDA = "CUDA_VISIBLE_DEVICES"
+
+
+def hip_mask(environment: Mapping[str, str]) -> tuple[str, str] | None:
+    """The variable that HIP obeys and its value without quotes, or None. HIP takes a pair of quotes for unset."""
+    for name in (HIP, CUDA):
+        if name in environment:
+            quoted = re.fullmatch(r' *"(.*)" *', environment[name], re.DOTALL)
+            if not quoted or quoted[1]:
+                return name, quoted[1] if quoted else environment[name]
+    return None
+
+
+def after_rocr_mask(gpus: Sequence[Gpu], environment: Mapping[str, str]) -> list[Gpu]:
+    """The list ends at an entry that names no GPU, or one that it has named before. An empty entry voids it all."""
+    if ROCR not in environment:
+        return list(gpus)
+    chosen: list[Gpu] = []
+    for padded in environment[ROCR].removesuffix(",").split(",")[: len(gpus)]:
+        if not (entry := padded.strip(" \t\n\v\f\r").lower()):
+            return []
+        gpu = _rocr_gpu(entry, gpus)
+        if gpu is None or gpu in chosen:
+            break
+        chosen.append(gpu)
+    return chosen
+
+
+def after_hip_mask(gpus: Sequence[Gpu], environment: Mapping[str, str]) -> list[Gpu]:
+    """The list ends at an entry that names no GPU. Repeats are skipped."""
+    if (mask := hip_mask(environment)) is None:
+        return list(gpus)
+    chosen: list[Gpu] = []
+    for entry in mask[1].split(","):
+        if (gpu := _hip_gpu(entry, gpus)) is None:
+            break
+        if gpu not in chosen:
+            chosen.append(gpu)
+    return chosen
+
+
+def _rocr_gpu(entry: str, gpus: Sequence[Gpu]) -> Gpu | None:
+    if entry.startswith("gpu-") and entry != "gpu-":
+        matches = [gpu for gpu in gpus if gpu.uuid and gpu.uuid.lower().startswith(entry)]
+        return matches[0] if len(matches) == 1 else None
+    # C's strtol: hexadecimal after 0x, octal after 0.
+    for base, digits in ((16, "0x[0-9a-f]+"), (8, "0[0-7]*"), (10, "[1-9][0-9]{0,8}")):
+        if re.fullmatch(f"[+-]?{digits}", entry) and 0 <= (index := int(entry, base)) < len(gpus):
+            return gpus[index]
+    return None
+
+
+def _hip_gpu(entry: str, gpus: Sequence[Gpu]) -> Gpu | None:
+    if entry.startswith("GPU-"):
+        return next((gpu for gpu in gpus if (gpu.uuid or "GPU-XX").startswith(entry)), None)
+    return next((gpu for index, gpu in enumerate(gpus) if entry == str(index)), None)

@@ -1,0 +1,58 @@
+"""Reading `sys/` and `dev/`: this machine's, or those of a capture under HF_ROCM_PATCHES_SYSROOT."""
+
+import contextlib
+import errno
+import os
+import stat
+
+SYSROOT = "HF_ROCM_PATCHES_SYSROOT"
+KFD_DEVICE = "dev/kfd"
+# A copied file keeps neither its owner nor its cgroup, so a capture holds the refusal as the file's first word.
+REFUSALS = {"EACCES": errno.EACCES, "EPERM": errno.EPERM}
+
+
+def rooted(name: str) -> str:
+    return os.path.join(os.environ.get(SYSROOT) or "/", name)
+
+
+def read(name: str) -> str:
+    """Raises OSError, also for a refusal that a capture has recorded."""
+    with open(rooted(name), encoding="ascii", errors="replace") as file:
+        text = file.read(1 << 16).strip()
+    if code := REFUSALS.get(text.partition(" ")[0]):
+        raise OSError(code, os.strerror(code), rooted(name))
+    return text
+
+
+def numbered_entries(folder: str) -> list[int]:
+    """The numbers that name entries of `folder`, in order. Raises OSError."""
+    return sorted(int(name) for name in os.listdir(rooted(folder)) if name.isdecimal())
+
+
+def device_error(name: str) -> int | None:
+    """The errno that opening this device would give, or None. A device that would open is not opened."""
+    path = rooted(name)
+    try:
+        status = os.stat(path)
+        if stat.S_ISREG(status.st_mode):  # A capture's placeholder, which need not be writable.
+            if status.st_size or not os.access(path, os.R_OK):
+                read(name)
+        elif not os.access(path, os.R_OK | os.W_OK):
+            os.close(os.open(path, os.O_RDWR))  # Only the failure tells a cgroup's EPERM from EACCES.
+    except OSError as error:
+        return error.errno
+    return None
+
+
+def hip_has_started() -> bool:
+    """Whether this process has the GPU driver open, after which its forked children cannot use a GPU."""
+    drivers = {os.path.realpath(rooted(name)) for name in (KFD_DEVICE, "dev/dxg")}
+    try:
+        descriptors = os.listdir("/proc/self/fd")
+    except OSError:
+        return False
+    for descriptor in descriptors:
+        with contextlib.suppress(OSError):  # Closed since it was listed.
+            if os.readlink(f"/proc/self/fd/{descriptor}") in drivers:
+                return True
+    return False

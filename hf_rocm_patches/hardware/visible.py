@@ -1,0 +1,21 @@
+"""Which GPUs a process will see, from sysfs and its environment."""
+
+import os
+from collections.abc import Mapping
+
+from hf_rocm_patches.hardware.masks import after_hip_mask, after_rocr_mask
+from hf_rocm_patches.hardware.overrides import after_overrides
+from hf_rocm_patches.hardware.topology import Gpu, read_topology
+
+
+def visible_gpus(environment: Mapping[str, str] = os.environ) -> list[Gpu] | None:
+    """The GPUs in HIP's order, so that `cuda:1` is entry 1. None means unknown, and an empty list means no GPU."""
+    if (topology := read_topology()) is None:
+        return None
+    return after_hip_mask(after_rocr_mask(after_overrides(topology, environment), environment), environment)
+
+
+def gpu_of_rank(local_rank: int) -> Gpu | None:
+    """The GPU that accelerate gives this rank: it counts round where there are more ranks than GPUs."""
+    gpus = visible_gpus()
+    return gpus[max(local_rank, 0) % len(gpus)] if gpus else None
