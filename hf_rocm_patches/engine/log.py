@@ -22,7 +22,7 @@ def warn(patch_id: str, message: str) -> None:
 def say(level: int, message: str) -> None:
     if message not in _said:
         _said.add(message)
-        if level < logging.WARNING or _is_rank_zero():
+        if level < logging.WARNING or is_rank_zero():
             # Named in the text, since Python prints the bare message where logging is not configured.
             _logger.log(level, "hf_rocm_patches: %s", message)
 
@@ -31,7 +31,7 @@ def _from_patch(patch_id: str, message: str) -> str:
     return f"{patch_id}: {message.rstrip('.')}. HF_ROCM_PATCHES_DISABLE={patch_id} turns this off."
 
 
-def _is_rank_zero() -> bool:
+def is_rank_zero() -> bool:
     distributed = sys.modules.get("torch.distributed")
     # The function is missing while torch is being imported, and in builds without torch.distributed.
     if distributed and getattr(distributed, "is_initialized", bool)():
