@@ -33,7 +33,7 @@ class Trigger:
 
     @staticmethod
     def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        if name in watched:
+        if name in watched and Trigger in sys.meta_path:
             for finder in sys.meta_path[sys.meta_path.index(Trigger) + 1 :]:
                 spec: Any = hasattr(finder, "find_spec") and finder.find_spec(name, path, target)
                 if spec:

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.interpreters import close_interpreters
+from tests.support.toy_site import ToySite
 
 
 def pytest_sessionfinish():
@@ -21,3 +22,8 @@ def rocm_torch(tmp_path_factory):
             (package / entry.name).symlink_to(entry)
     (package / "version.py").write_text((real / "version.py").read_text() + "\nhip = '7.1.25424'\nrocm = '7.1.0'\n")
     return package.parent
+
+
+@pytest.fixture
+def site(tmp_path):
+    return ToySite(tmp_path / "site")

@@ -25,6 +25,4 @@ def why_not_automatic() -> str | None:
 def activating_environment(environment: Mapping[str, str]) -> dict[str, str]:
     """`environment`, changed so that every Python started in it installs the trigger, .pth file or not."""
     startup = os.path.join(os.path.dirname(os.path.abspath(_boot.__file__)), "_startup")
-    # Absolute, since the command or its children may change directory.
-    entries = environment["PYTHONPATH"].split(os.pathsep) if environment.get("PYTHONPATH") else []
-    return {**environment, "PYTHONPATH": os.pathsep.join(dict.fromkeys([startup, *map(os.path.abspath, entries)]))}
+    return {**environment, "PYTHONPATH": os.pathsep.join(filter(None, [startup, environment.get("PYTHONPATH")]))}

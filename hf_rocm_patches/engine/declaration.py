@@ -97,6 +97,8 @@ class Patch:
                 raise TypeError(f"{self.id}: {field} must be a {kind.__name__}")
         if not self.fixes or not all(map(callable, self.fixes.values())):
             raise ValueError(f"{self.id}: wraps must map at least one target to a function")
+        if not all(isinstance(pattern, str) for pattern in self.log_patterns):
+            raise TypeError(f"{self.id}: log_patterns must hold strings")
         for target in self.fixes:
             if not f"{target.module}.".startswith(f"{self.subject.package}."):
                 raise ValueError(f"{self.id}: {target} is outside {self.subject.package}; a patch has one library")

@@ -46,9 +46,11 @@ def run_reproducer(
         return Run("skip", "it has no reproducer")
     wanted = {*reproducer.alongside, *([patch.id] if patched else [])}
     left_out = (set(registry().patches) - wanted) | ids.listed_in(ids.DISABLE, registry().patches)
+    # Absolute, since the child runs in another folder.
+    python_path = [os.path.abspath(entry) for entry in environment.get("PYTHONPATH", "").split(os.pathsep) if entry]
     child_environment = {
         "OMP_NUM_THREADS": "1",
-        **activating_environment(environment),
+        **activating_environment({**environment, "PYTHONPATH": os.pathsep.join(python_path)}),
         "HF_HUB_OFFLINE": "1",
         "HF_ROCM_PATCHES": "1" if wanted else "0",
         ids.ENABLE: ",".join(wanted),

@@ -1,0 +1,105 @@
+import pytest
+
+from hf_rocm_patches import _boot
+from hf_rocm_patches.patches.builtin import PATCHES
+from tests.support.interpreters import ROOT, run_python
+
+
+def test_the_watched_names_are_torch_and_the_declared_libraries():
+    watched = run_python("from hf_rocm_patches import _boot; print(*_boot.watched)").stdout.split()
+    assert set(watched) == {"torch"} | {patch.subject.package for patch in PATCHES}
+
+
+def test_a_process_without_the_libraries_loads_only_the_trigger():
+    run_python("""
+        import json, sys
+        ours = sorted(name for name in sys.modules if name.startswith(("hf_rocm_patches", "wrapt", "packaging")))
+        assert ours == ["hf_rocm_patches", "hf_rocm_patches._boot"], ours
+    """)
+
+
+def test_install_is_idempotent_and_the_start_file_names_it():
+    run_python(f"""
+        import pkgutil, sys
+        from hf_rocm_patches import _boot
+        pkgutil.resolve_name({(ROOT / "hf_rocm_patches.start").read_text().strip()!r})()
+        _boot.install()
+        assert sys.meta_path.count(_boot.Trigger) == 1
+    """)
+
+
+@pytest.mark.parametrize("value", ["0", "false", "OFF", " No\r"])
+def test_the_variable_turns_activation_off_but_not_apply(site, value):
+    code = """
+        from toy.sub import core
+        assert core.work() == "stock" and "wrapt" not in sys.modules
+        assert status().state == "disabled" and "apply()" in status().reason
+        hf_rocm_patches.apply()
+        assert core.work() == "fixed(stock)"
+    """
+    site.run(code, HF_ROCM_PATCHES=value)
+
+
+@pytest.mark.parametrize("value", ["", "1", "true"])
+def test_other_values_leave_it_on(monkeypatch, value):
+    monkeypatch.setenv("HF_ROCM_PATCHES", value)
+    assert not _boot.switched_off()
+
+
+def test_a_script_can_set_the_variable_before_its_imports(site):
+    site.run("""
+        import os
+        os.environ["HF_ROCM_PATCHES"] = "0"
+        from toy.sub import core
+        assert core.work() == "stock" and status().state == "disabled"
+    """)
+
+
+def test_looking_for_a_library_imports_nothing_and_keeps_its_loader_usable(site):
+    site.write("toy/data.txt", "data")
+    site.run("""
+        import importlib.util, pkgutil
+        from importlib.machinery import ModuleSpec, SourceFileLoader
+        before = set(sys.modules)
+        spec = importlib.util.find_spec("toy")
+        assert set(sys.modules) == before and spec.loader.is_package("toy")
+        assert pkgutil.get_data("toy", "data.txt") == b"data"
+        import toy
+        assert type(toy.__loader__) is type(toy.__spec__.loader) is SourceFileLoader
+        assert type(toy.__spec__) is ModuleSpec
+    """)
+
+
+def test_the_finder_stays_in_place_and_the_next_one_is_still_asked(site):
+    site.run("""
+        asked = []
+        class Next:
+            def find_spec(name, path=None, target=None):
+                asked.append(name)
+        sys.meta_path.insert(sys.meta_path.index(_boot.Trigger) + 1, Next)
+        import toy
+        assert "toy" in asked and _boot.Trigger in sys.meta_path
+        assert _boot.Trigger.find_spec("torch") is None
+    """)
+
+
+def test_a_broken_requirement_of_ours_costs_one_warning(site):
+    site.write("wrapt.py", "raise ImportError('broken wrapt')")
+    result = site.run("from toy.sub import core; assert core.work() == 'stock'")
+    assert result.stderr == "hf_rocm_patches could not start: ImportError('broken wrapt')\n"
+
+
+def test_an_error_in_the_library_reaches_the_user_and_a_second_import_is_patched(site):
+    site.write("toy/__init__.py", "import os, trigger\nif not os.environ.get('READY'): raise ImportError('not yet')")
+    site.write("trigger.py", "")
+    site.run("""
+        import os
+        _boot.watched.add("trigger")
+        try:
+            import toy
+        except ImportError as error:
+            os.environ["READY"] = str(error)
+        assert os.environ["READY"] == "not yet"
+        from toy.sub import core
+        assert core.work() == "fixed(stock)"
+    """)
