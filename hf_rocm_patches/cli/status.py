@@ -6,6 +6,7 @@ from dataclasses import asdict
 from rich.text import Text
 
 from hf_rocm_patches import __version__
+from hf_rocm_patches.cli.gpus import gpus_as_json, print_gpus
 from hf_rocm_patches.cli.output import add_json_option, as_text, console, new_table, print_json, say
 from hf_rocm_patches.engine import PatchStatus, State
 from hf_rocm_patches.engine.registry import registry
@@ -26,7 +27,7 @@ def main(options: argparse.Namespace) -> int:
             {
                 "version": __version__,
                 "auto_activation": registry().why_not_automatic is None,
-                "platform": {"rocm": is_rocm_available(), "hip": build and build.hip, "gpus": None},
+                "platform": {"rocm": is_rocm_available(), "hip": build and build.hip, "gpus": gpus_as_json()},
                 "patches": [asdict(status) for status in statuses],
             }
         )
@@ -46,6 +47,7 @@ def _print_platform() -> None:
             f"torch {build.version}, " + (f"a ROCm build (HIP {build.hip})" if build.hip else "not a ROCm build")
         )
     console().print(as_text("\n".join(lines)))
+    print_gpus()
     say()
 
 

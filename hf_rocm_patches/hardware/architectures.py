@@ -51,11 +51,10 @@ _TABLE = (
     Architecture("gfx1250", "Instinct", "MI450", Fp8.OCP, mxfp8=True, tf32=None),
 )
 ARCHITECTURES = {architecture.name: architecture for architecture in _TABLE}
-# Older ISAs that an override may name. The table says nothing of what they can do.
-REAL_ISAS = {
-    *ARCHITECTURES,
-    *(f"gfx{name}" for name in ["803", "900", "902", "904", "906", "909", "90c", "1010", "1011", "1012", "1013"]),
-}
+# Older ISAs, which an override may name. The table says nothing of what they can do.
+_OLDER_DISCRETE = {"gfx803", "gfx900", "gfx904", "gfx906", "gfx1010", "gfx1011", "gfx1012"}
+_OLDER_INTEGRATED = {"gfx902", "gfx909", "gfx90c", "gfx1013"}
+REAL_ISAS = {*ARCHITECTURES, *_OLDER_DISCRETE, *_OLDER_INTEGRATED}
 
 
 def isa_name(major: int, minor: int, step: int) -> str | None:
@@ -66,3 +65,17 @@ def isa_name(major: int, minor: int, step: int) -> str | None:
 def architecture_named(name: str | None) -> Architecture | None:
     """Takes `gfx942` as well as torch's `gfx942:sramecc+:xnack-`."""
     return ARCHITECTURES.get((name or "").partition(":")[0].strip().lower())
+
+
+def is_integrated(name: str | None) -> bool | None:
+    """Whether this ISA is a processor's own graphics. None where unknown."""
+    if name in ARCHITECTURES:
+        return ARCHITECTURES[name].integrated
+    return name in _OLDER_INTEGRATED if name in REAL_ISAS else None
+
+
+def same_generation(first: str, second: str) -> bool:
+    """By family, with RDNA3.5 as RDNA3, where the table has both. Otherwise by the ISA's major and minor."""
+    if first in ARCHITECTURES and second in ARCHITECTURES:
+        return ARCHITECTURES[first].family.partition(".")[0] == ARCHITECTURES[second].family.partition(".")[0]
+    return first[:-1] == second[:-1]

@@ -19,7 +19,7 @@ def locality_of(gpu: Gpu) -> Locality:
     stated = _text(f"{device}/numa_node")
     if stated == "-1":
         # The firmware names no node, and KFD then links to the first. That is true only where there is no other.
-        return Locality(_linked_node(gpu) if sum(map(_is_cpu_node, _entries(NODES))) == 1 else None)
+        return Locality(_linked_node(gpu) if sum(map(_is_cpu_node, numbered_entries(NODES))) == 1 else None)
     node = int(stated) if re.fullmatch(r"\d{1,5}", stated) else _linked_node(gpu)
     if node is None:
         return Locality()
@@ -39,7 +39,7 @@ def parse_cpu_list(text: str) -> frozenset[int]:
 
 def _linked_node(gpu: Gpu) -> int | None:
     folder = f"{NODES}/{gpu.node}/io_links"
-    links = [_properties(f"{folder}/{number}") for number in _entries(folder)]
+    links = [_properties(f"{folder}/{number}") for number in numbered_entries(folder)]
     by_weight = sorted((link["weight"], link["node_to"]) for link in links if {"weight", "node_to"} <= link.keys())
     return next((node for _, node in by_weight if _is_cpu_node(node)), None)
 
@@ -53,13 +53,6 @@ def _text(name: str) -> str:
         return read(name)
     except OSError:
         return ""
-
-
-def _entries(folder: str) -> list[int]:
-    try:
-        return numbered_entries(folder)
-    except OSError:
-        return []
 
 
 def _properties(folder: str) -> dict[str, int]:

@@ -9,10 +9,14 @@ from hf_rocm_patches.hardware.topology import Gpu, Topology
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
 
+def own_variable(gpu: Gpu, topology: Topology) -> str:
+    """The variable for this GPU alone. The runtime numbers the nodes that it has not dropped, CPU nodes included."""
+    return f"{OVERRIDE}_{gpu.node - sum(node < gpu.node for node in topology.hidden_nodes)}"
+
+
 def override_variable(gpu: Gpu, topology: Topology, environment: Mapping[str, str]) -> str | None:
-    """The variable that applies to this GPU, if one is set. The runtime numbers the nodes that it has not dropped."""
-    number = gpu.node - sum(node < gpu.node for node in topology.hidden_nodes)
-    return next((name for name in (f"{OVERRIDE}_{number}", OVERRIDE) if name in environment), None)
+    """The variable that applies to this GPU, if one is set."""
+    return next((name for name in (own_variable(gpu, topology), OVERRIDE) if name in environment), None)
 
 
 def parse_override(value: str) -> tuple[int, int, int] | None:

@@ -7,8 +7,8 @@ import stat
 
 SYSROOT = "HF_ROCM_PATCHES_SYSROOT"
 KFD_DEVICE = "dev/kfd"
-# A copied file keeps neither its owner nor its cgroup, so a capture holds the refusal as the file's first word.
-REFUSALS = {"EACCES": errno.EACCES, "EPERM": errno.EPERM}
+# A copied file keeps neither its owner nor its cgroup, so a capture holds a refusal as text, such as "EPERM".
+_REFUSALS = {name: code for code, name in errno.errorcode.items()}
 
 
 def rooted(name: str) -> str:
@@ -19,14 +19,17 @@ def read(name: str) -> str:
     """Raises OSError, also for a refusal that a capture has recorded."""
     with open(rooted(name), encoding="ascii", errors="replace") as file:
         text = file.read(1 << 16).strip()
-    if code := REFUSALS.get(text.partition(" ")[0]):
+    if code := _REFUSALS.get(text):
         raise OSError(code, os.strerror(code), rooted(name))
     return text
 
 
 def numbered_entries(folder: str) -> list[int]:
-    """The numbers that name entries of `folder`, in order. Raises OSError."""
-    return sorted(int(name) for name in os.listdir(rooted(folder)) if name.isdecimal())
+    """The numbers that name entries of `folder`, in order. None of them where it cannot be listed."""
+    try:
+        return sorted(int(name) for name in os.listdir(rooted(folder)) if name.isdecimal())
+    except OSError:
+        return []
 
 
 def device_error(name: str) -> int | None:

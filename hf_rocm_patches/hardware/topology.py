@@ -30,7 +30,7 @@ class Gpu(NamedTuple):
 
     @property
     def render_device(self) -> str:
-        return f"dev/dri/renderD{self.render_minor}"
+        return render_device(self.render_minor)
 
 
 class Topology(NamedTuple):
@@ -69,10 +69,24 @@ def read_topology() -> Topology | None:
     return Topology(gpus, tuple(node for node in nodes if node not in readable), errors)
 
 
+def render_device(minor: int) -> str:
+    return f"dev/dri/renderD{minor}"
+
+
 def read_properties(folder: str) -> dict[str, int]:
     """The `name number` lines of a node or a link. Raises OSError."""
     lines = re.findall(r"^(\w+) (\d{1,20})$", read(f"{folder}/properties"), re.MULTILINE)
     return {name: int(value) for name, value in lines}
+
+
+def format_properties(properties: dict[str, int]) -> str:
+    return "".join(f"{name} {value}\n" for name, value in properties.items())
+
+
+def pci_address(properties: dict[str, int]) -> str | None:
+    """The function is always 0: in its place, the low three bits number a partition."""
+    domain, location = properties.get("domain", 0), properties.get("location_id")
+    return f"{domain:04x}:{location >> 8 & 255:02x}:{location >> 3 & 31:02x}.0" if location else None
 
 
 def _node_properties(node: int) -> dict[str, int] | None:
@@ -85,17 +99,14 @@ def _node_properties(node: int) -> dict[str, int] | None:
 
 
 def _gpu(node: int, properties: dict[str, int]) -> Gpu:
-    target, location, unique_id = (properties.get(name) for name in ("gfx_target_version", "location_id", "unique_id"))
+    target, unique_id = properties.get("gfx_target_version"), properties.get("unique_id")
     arch = isa_name(target // 10000, target // 100 % 100, target % 100) if target else None
-    pci = (
-        f"{properties.get('domain', 0):04x}:{location >> 8 & 255:02x}:{location >> 3 & 31:02x}.0" if location else None
-    )
     return Gpu(
         node=node,
         arch=arch,
         native_arch=arch,
-        pci=pci,
-        partition=(location or 0) & 7,
+        pci=pci_address(properties),
+        partition=properties.get("location_id", 0) & 7,
         uuid=f"GPU-{unique_id:016x}" if unique_id else None,
         render_minor=properties["drm_render_minor"],
     )

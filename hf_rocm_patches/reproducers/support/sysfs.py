@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hf_rocm_patches.hardware.numa import parse_cpu_list
 from hf_rocm_patches.hardware.sysroot import KFD_DEVICE
-from hf_rocm_patches.hardware.topology import NODES
+from hf_rocm_patches.hardware.topology import NODES, format_properties, render_device
 
 
 def write_machine(root: Path, architectures: Sequence[str], sockets: Sequence[str] = ("0",)) -> None:
@@ -29,11 +29,11 @@ def write_machine(root: Path, architectures: Sequence[str], sockets: Sequence[st
             unique_id=(0xA0 + index) << 56,
         )
         files[f"{folder}/io_links/0/properties"] = _lines(node_to=index * len(sockets) // len(architectures), weight=20)
-        files[f"dev/dri/renderD{128 + index}"] = ""
+        files[render_device(128 + index)] = ""
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
 
 
 def _lines(**properties: int) -> str:
-    return "".join(f"{name} {value}\n" for name, value in properties.items())
+    return format_properties(properties)

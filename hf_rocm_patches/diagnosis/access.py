@@ -1,0 +1,79 @@
+"""`device-access`: whether this process may open the GPUs' devices."""
+
+import errno
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from hf_rocm_patches.diagnosis.finding import Finding, setting
+from hf_rocm_patches.hardware.sysroot import KFD_DEVICE, SYSROOT, rooted
+from hf_rocm_patches.hardware.topology import NODES, Topology
+
+ID = "device-access"
+_PASS_DEVICES = "docker run --device=/dev/kfd --device=/dev/dri IMAGE  # Apptainer: --rocm. Slurm: --gpus=N"
+
+
+def check_devices(topology: Topology | None) -> Iterator[Finding]:
+    if topology is None:
+        yield _unknown()
+        return
+    total = len(topology.gpus) + len(topology.forbidden_nodes)
+    if not total:
+        return
+    errors, hidden = topology.device_errors, len(topology.hidden_nodes)
+    if denied := [device for device, code in errors.items() if code == errno.EACCES]:
+        others = f" and {len(denied) - 1} more" if denied[1:] else ""
+        message = f"This user may not open /{denied[0]}{others}, which leaves HIP with no GPU."
+        yield Finding(ID, "error", message, _join_groups(denied))
+    if errors.get(KFD_DEVICE) in (errno.ENOENT, errno.EPERM):
+        why = (
+            "is missing" if errors[KFD_DEVICE] == errno.ENOENT else "is forbidden by the container or the job's cgroup"
+        )
+        yield Finding(ID, "error", f"/dev/kfd {why}, which leaves HIP with no GPU.", _PASS_DEVICES)
+    elif hidden == total:
+        message = "Every GPU's render node in /dev/dri is missing or forbidden, which leaves HIP with no GPU."
+        yield Finding(ID, "error", message, _PASS_DEVICES)
+    elif hidden:  # As it should be in a container or a job that was given part of a node.
+        message = (
+            f"The render nodes of {hidden} of the {total} GPUs are missing or forbidden here, "
+            "so HIP numbers the others from 0."
+        )
+        yield Finding(ID, "info", message, _PASS_DEVICES)
+
+
+def _unknown() -> Finding:
+    if os.environ.get(SYSROOT) and not os.path.isdir(rooted("")):
+        return Finding(ID, "warning", f"The GPUs are unknown: {setting(SYSROOT)} is not a folder.", f"unset {SYSROOT}")
+    if os.path.exists(rooted(NODES)):
+        message = f"The GPUs are unknown: /{NODES} or a device in it cannot be read or understood."
+        return Finding(ID, "info", message, "rocminfo  # asks the runtime itself")
+    message = "The GPUs are unknown: there is no KFD folder, as on Windows, under WSL, or without the amdgpu driver."
+    return Finding(ID, "info", message, "sudo modprobe amdgpu  # only on plain Linux with an AMD GPU")
+
+
+def _join_groups(devices: list[str]) -> str:
+    groups = dict(filter(None, map(_owning_group, devices)))
+    if not groups:
+        return (
+            'sudo usermod -aG render,video "$USER"  # then log in again. Docker: --group-add video --group-add render'
+        )
+    flags = " ".join(f"--group-add {number}" for number in groups)
+    return f'sudo usermod -aG {shlex.quote(",".join(groups.values()))} "$USER"  # then log in again. Docker: {flags}'
+
+
+def _owning_group(device: str) -> tuple[int, str] | None:
+    """None for a capture's placeholder, and where joining the group would not help or is too much to ask."""
+    path = Path(rooted(device))
+    if sys.platform == "win32":
+        return None
+    try:
+        number = path.stat().st_gid
+        if not path.is_char_device() or number == 0:
+            return None
+        return number, path.group()
+    except KeyError:  # The host's group has no name in this container.
+        return number, str(number)
+    except OSError:
+        return None

@@ -1,0 +1,41 @@
+"""`gfx-override`: whether HSA_OVERRIDE_GFX_VERSION can work on these GPUs."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from hf_rocm_patches.diagnosis.finding import Finding, setting
+from hf_rocm_patches.hardware import Gpu
+from hf_rocm_patches.hardware.architectures import REAL_ISAS, isa_name, same_generation
+from hf_rocm_patches.hardware.masks import after_hip_mask, after_rocr_mask
+from hf_rocm_patches.hardware.overrides import OVERRIDE, override_variable, own_variable, parse_override
+from hf_rocm_patches.hardware.topology import Topology
+
+ID = "gfx-override"
+
+
+def check_overrides(topology: Topology | None) -> Iterator[Finding]:
+    for variable in sorted(name for name in os.environ if re.fullmatch(rf"{OVERRIDE}(_\d+)?", name)):
+        usable = topology.usable_gpus if topology else []
+        affected = [gpu for gpu in usable if topology and override_variable(gpu, topology, os.environ) == variable]
+        if (version := parse_override(os.environ[variable])) is None:
+            message = f"{setting(variable)} is not three decimal numbers, such as 11.0.0 or 9.0.10"
+            message += ", which leaves HIP with no GPU." if affected else "."
+            yield Finding(ID, "error" if affected else "warning", message, f"unset {variable}")
+        elif topology and affected:
+            yield from _check_isa(variable, isa_name(*version), affected, topology)
+
+
+def _check_isa(variable: str, name: str | None, affected: list[Gpu], topology: Topology) -> Iterator[Finding]:
+    if name is None or name not in REAL_ISAS | {gpu.native_arch for gpu in affected}:
+        message = f"{setting(variable)} names no known architecture, and HIP drops a GPU whose architecture it lacks."
+        yield Finding(ID, "warning", message, f"unset {variable}")
+        return
+    visible = after_hip_mask(after_rocr_mask(topology.usable_gpus, os.environ), os.environ)
+    natives = {gpu: gpu.native_arch for gpu in affected if gpu in visible and gpu.native_arch}
+    if misfits := dict.fromkeys(native for native in natives.values() if not same_generation(name, native)):
+        message = f"{setting(variable)} runs {name} code on {', '.join(misfits)}, which is of another generation."
+        # Other GPUs may rely on it.
+        relying = [gpu for gpu, native in natives.items() if native not in misfits and native != name]
+        kept = [f"export {own_variable(gpu, topology)}={os.environ[variable].strip()}" for gpu in relying]
+        yield Finding(ID, "error", message, "; ".join([f"unset {variable}", *kept]))
