@@ -67,7 +67,7 @@ def test_a_late_apply_reaches_the_transformers_that_sys_modules_has_dropped(site
     code = """
         import transformers
         assert transformers.is_torch_available() is True  # Now cached in this module object.
-        import transformers.processing_utils
+        from transformers import processing_utils
         assert transformers is not sys.modules["transformers"]
         loaded = set(sys.modules)
         hf_rocm_patches.apply("toy-fix")
