@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from hf_rocm_patches.engine import ROCM, Patch
+from hf_rocm_patches.hardware import ABILITIES, ARCHITECTURES
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -54,11 +55,22 @@ def catalogue(patches: Iterable[Patch]) -> str:
     return table(("Patch", "What it does", "Releases", "Build", "Evidence"), rows)
 
 
+def hardware_table() -> str:
+    """Architectures that differ in name alone share a row."""
+    names: dict[tuple[str, ...], list[str]] = {}
+    for gpu in ARCHITECTURES.values():
+        capability = ".".join(map(str, gpu.capability))
+        names.setdefault((gpu.family, gpu.products, capability, *gpu.abilities), []).append(gpu.name)
+    rows = [(", ".join(group), *row) for row, group in names.items()]
+    return table(("Architecture", "Family", "Products", "Capability", *ABILITIES), rows)
+
+
 def generated_parts() -> dict[tuple[Path, str], str]:
     from hf_rocm_patches.patches.builtin import PATCHES
 
     parts = {(ROOT / "patches" / f"{patch.id}.md", "declaration"): page_head(patch) for patch in PATCHES}
     parts[ROOT / "patches" / "README.md", "catalogue"] = catalogue(PATCHES)
+    parts[ROOT / "docs" / "hardware.md", "architectures"] = hardware_table()
     return parts
 
 

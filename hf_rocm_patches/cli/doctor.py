@@ -50,4 +50,4 @@ def _print_findings(findings: list[Finding]) -> None:
         say(f"Judging the capture in {root}, with this shell's Python and variables.\n")
     for finding in findings:
         say(f"{finding.severity}: {finding.id}: {finding.message}", style=_STYLES[finding.severity])
-        say(f"  {finding.remedy}\n")
+        say(f"  {finding.remedy}")

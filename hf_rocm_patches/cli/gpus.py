@@ -3,11 +3,8 @@
 import itertools
 
 from hf_rocm_patches.cli.output import console, new_table, say
-from hf_rocm_patches.hardware import Gpu, locality_of, visible_gpus
+from hf_rocm_patches.hardware import ABILITIES, Gpu, locality_of, visible_gpus
 from hf_rocm_patches.hardware.architectures import same_generation
-
-_ABILITIES = ("FP8", "MXFP8", "TF32", "symmetric memory")
-_ANSWERS = {True: "yes", False: "no", None: "unknown"}
 
 
 def gpus_as_json() -> list[dict[str, object]] | None:
@@ -23,7 +20,7 @@ def print_gpus(*, abilities: bool = False) -> None:
         say("AMD GPUs: " + ("unknown" if gpus is None else "none visible"))
         return
     rows = [[*_identity(gpu), *(_abilities(gpu) if abilities else ())] for gpu in gpus]
-    table = new_table("GPU", "architecture", "PCI address", "NUMA", *(_ABILITIES if abilities else ()))
+    table = new_table("GPU", "architecture", "PCI address", "NUMA", *(ABILITIES if abilities else ()))
     for row, group in itertools.groupby(range(len(rows)), rows.__getitem__):
         first, *others = group
         table.add_row(f"{first}-{others[-1]}" if others else str(first), *row)
@@ -44,6 +41,5 @@ def _abilities(gpu: Gpu) -> list[str]:
     architecture = gpu.architecture
     # An override changes the name, not the silicon.
     if architecture is None or not same_generation(architecture.name, gpu.native_arch or ""):
-        return ["unknown"] * len(_ABILITIES)
-    answers = (architecture.mxfp8, architecture.tf32, architecture.symmetric_memory)
-    return [architecture.fp8.value if architecture.fp8 else "no", *(_ANSWERS[answer] for answer in answers)]
+        return ["unknown"] * len(ABILITIES)
+    return architecture.abilities

@@ -1,6 +1,6 @@
 """What torch was built for and which GPUs are here. Knows no patch, and never imports torch or starts HIP."""
 
-from hf_rocm_patches.hardware.architectures import ARCHITECTURES, Architecture, Fp8, architecture_named
+from hf_rocm_patches.hardware.architectures import ABILITIES, ARCHITECTURES, Architecture, Fp8, architecture_named
 from hf_rocm_patches.hardware.build import TorchBuild, is_amdsmi_available, is_rocm_available, torch_build
 from hf_rocm_patches.hardware.device import current_architecture, device_architecture, is_cdna, is_rdna
 from hf_rocm_patches.hardware.numa import locality_of
@@ -9,6 +9,7 @@ from hf_rocm_patches.hardware.topology import Gpu
 from hf_rocm_patches.hardware.visible import gpu_of_rank, visible_gpus
 
 __all__ = [
+    "ABILITIES",
     "ARCHITECTURES",
     "Architecture",
     "Fp8",

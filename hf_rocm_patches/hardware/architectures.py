@@ -3,6 +3,8 @@
 import enum
 from typing import NamedTuple
 
+ABILITIES = ("FP8", "MXFP8", "TF32", "symmetric memory")
+
 
 class Fp8(enum.Enum):
     """The 8-bit float format that a GPU's matrix units take."""
@@ -33,6 +35,12 @@ class Architecture(NamedTuple):
     def capability(self) -> tuple[int, int]:
         """What ROCm reports as the compute capability: the ISA's major and minor."""
         return int(self.name[3:-2]), int(self.name[-2], 16)
+
+    @property
+    def abilities(self) -> list[str]:
+        """One word for each of ABILITIES."""
+        words = {True: "yes", False: "no", None: "unknown"}
+        return [self.fp8.value if self.fp8 else "no", words[self.mxfp8], words[self.tf32], words[self.symmetric_memory]]
 
 
 _TABLE = (

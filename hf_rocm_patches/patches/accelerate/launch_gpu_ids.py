@@ -15,13 +15,13 @@ Launch = tuple[list[str], Environment]
 
 def multi_gpu_environment(original: Callable[..., Environment], args: Any) -> Environment:
     environment = original(args)
-    select_gpus(environment, args.gpu_ids)
+    select_gpus(environment, args)
     return environment
 
 
 def simple_launch(original: Callable[..., Launch], args: Any) -> Launch:
     command, environment = original(args)
-    select_gpus(environment, args.gpu_ids)
+    select_gpus(environment, args)
     return command, environment
 
 
@@ -30,7 +30,8 @@ def deepspeed_launch(original: Callable[..., Launch], args: Any) -> Launch:
     return original(args) if args.num_machines > 1 else simple_launch(original, args)
 
 
-def select_gpus(environment: Environment, gpu_ids: object) -> None:
+def select_gpus(environment: Environment, args: Any) -> None:
+    gpu_ids = getattr(args, "gpu_ids", None)  # accelerate lets callers leave it out.
     variable, listed = hip_mask(environment) or (None, "")
     if gpu_ids in (None, "all") or (variable != HIP and ROCR not in environment):
         return
@@ -49,7 +50,11 @@ def select_gpus(environment: Environment, gpu_ids: object) -> None:
             warn(PATCH.id, f"{option} will miss GPUs: HIP numbers those that {rocr} leaves from 0")
     if (value := ",".join(chosen)) != environment.get(HIP):
         environment[HIP] = value
-        inform(PATCH.id, f"set {HIP}={value} for {option}")
+        ranks = str(getattr(args, "nproc_per_node", ""))
+        if ranks.isdecimal() and int(ranks) > len(chosen):  # By default there is one for each GPU of the allocation.
+            warn(PATCH.id, f"set {HIP}={value} for {option}, so {ranks} ranks share GPUs: lower --num_processes")
+        else:
+            inform(PATCH.id, f"set {HIP}={value} for {option}")
 
 
 def _within(allocation: str, wanted: list[str]) -> list[str] | None:
