@@ -84,7 +84,7 @@ class Registry:
             if name := next(filter(None, (layer.bypassed_at() for layer in layers)), None):
                 return Verdict(State.OVERRIDDEN, f"something else replaced {name}")
             return Verdict(State.ACTIVE, f"wraps {', '.join(layer.target.name for layer in layers)}")
-        return self._obstacle(patch) or Verdict(State.READY, f"applies when {patch.subject.package} loads its target")
+        return self._obstacle(patch) or Verdict(State.READY, "applies on import")
 
     def _obstacle(self, patch: Patch) -> Verdict | None:
         forced = patch.id in ids.listed_in(ids.ENABLE, self.patches)
@@ -98,7 +98,7 @@ class Registry:
             if not self._is_default(patch):
                 return Verdict(State.DISABLED, f"opt-in: set {ids.ENABLE}={patch.id}")
             if self.why_not_automatic and found is None:
-                return Verdict(State.DISABLED, "automatic activation is off, and apply() has not turned it on")
+                return Verdict(State.DISABLED, "activation is off; see apply()")
         return found
 
     def _is_default(self, patch: Patch) -> bool:

@@ -20,7 +20,7 @@ def test_json_has_the_documented_keys(site):
     assert document["patches"][-1] == {
         "id": "toy-fix",
         "state": "ready",
-        "reason": "applies when toy loads its target",
+        "reason": "applies on import",
         "library": "toy",
         "installed": "1.3.0",
         "since": "1.2.0",

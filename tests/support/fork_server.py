@@ -5,6 +5,7 @@ import importlib
 import os
 import signal
 import sys
+import tempfile
 import traceback
 from multiprocessing.connection import Connection
 
@@ -37,6 +38,7 @@ def run(call, folder, time_limit):
         os.setpgid(0, 0)
         signal.alarm(time_limit)
         os.chdir(folder)
+        tempfile.tempdir = tempfile.mkdtemp(dir=folder)  # The child ends without clean-up handlers.
         log = os.open("output.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         os.dup2(log, 1)
         os.dup2(log, 2)

@@ -60,7 +60,7 @@ def run_reproducer(
     with tempfile.TemporaryDirectory() as folder:
         result_file, log_file = Path(folder, "result.json"), Path(folder, "log")
         command = [sys.executable, "-m", f"{__package__}.child", _module_of(patch), str(result_file)]
-        status = _run_with_limit(command, child_environment, log_file, time_limit)
+        status = _run_with_limit(command, child_environment | {"TMPDIR": folder}, log_file, time_limit)
         output = log_file.read_text(errors="replace")
         if not result_file.exists():
             why = f"it did not finish within {time_limit:g} s" if status is None else f"it died with status {status}"
