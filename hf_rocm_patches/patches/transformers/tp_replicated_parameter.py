@@ -1,0 +1,47 @@
+"""transformers' tensor-parallel loader raises after it has installed a parameter that the plan does not shard."""
+
+from collections.abc import Callable
+from typing import Any
+
+from hf_rocm_patches.engine import Evidence, Patch, Releases, inform
+from hf_rocm_patches.patches.transformers import TRANSFORMERS
+
+
+def shard_or_replicate(
+    original: Callable[..., Any],
+    model: Any,
+    param: Any,
+    empty_param: Any,
+    parameter_name: str,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    from transformers.integrations.tensor_parallel import _get_parameter_tp_plan
+
+    try:
+        return original(model, param, empty_param, parameter_name, *args, **kwargs)
+    except UnboundLocalError as error:
+        if "'tp_layer'" not in str(error) or _get_parameter_tp_plan(parameter_name, model.tp_plan or {}) is not None:
+            raise
+    inform(PATCH.id, "a parameter that the tensor-parallel plan does not name is kept whole on every rank")
+    return model.get_parameter(parameter_name)
+
+
+PATCH = Patch(
+    id="tp-replicated-parameter",
+    summary="Load parameters that the tensor-parallel plan does not name",
+    library=TRANSFORMERS,
+    releases=Releases(since="5.4.0", fixed_in="5.7.0"),
+    evidence=Evidence.REPRODUCED,
+    wraps={"transformers.integrations.tensor_parallel:shard_and_distribute_module": shard_or_replicate},
+    symptom=(
+        "`from_pretrained` with `tp_plan` raises UnboundLocalError on `tp_layer` when the checkpoint lacks a parameter "
+        "that the plan does not shard, such as a new classification head."
+    ),
+    cause=(
+        "`shard_and_distribute_module` installs the parameter and then calls its parallel style, "
+        "which a parameter without an entry in the plan does not have."
+    ),
+    log_patterns=(r"UnboundLocalError: (cannot access )?local variable 'tp_layer'",),
+    upstream="https://github.com/huggingface/transformers/pull/45675",
+)
