@@ -1,0 +1,3 @@
+"""What `notebook-spawn` needs to run a notebook's function in spawned ranks."""
+
+PATCH_ID = "notebook-spawn"
