@@ -1,0 +1,1 @@
+UNUSED = ("cut-cross-entropy", "hf-transfer")
