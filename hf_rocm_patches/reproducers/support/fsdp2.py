@@ -31,7 +31,7 @@ def run_on_two_ranks(function: Callable[[int], object]) -> str:
 def fsdp2_accelerator(*, mixed_precision: str = "no", dynamo_plugin: Any = None, **options: Any) -> Any:
     """An Accelerator for this rank of a running process group. `options` go to the FSDP plugin."""
     import torch
-    from accelerate import Accelerator, DistributedType, FullyShardedDataParallelPlugin
+    from accelerate import Accelerator, DistributedType, FullyShardedDataParallelPlugin, PartialState
 
     on_gpu = torch.cuda.is_available()
     if on_gpu:
@@ -45,5 +45,6 @@ def fsdp2_accelerator(*, mixed_precision: str = "no", dynamo_plugin: Any = None,
     if accelerator.distributed_type != DistributedType.FSDP:  # accelerate offers FSDP to GPUs only; torch to all.
         if mixed_precision != "no":
             plugin.set_mixed_precision(mixed_precision)
-        accelerator.state.distributed_type, accelerator.state.fsdp_plugin = DistributedType.FSDP, plugin
+        accelerator.state.distributed_type = PartialState().distributed_type = DistributedType.FSDP
+        accelerator.state.fsdp_plugin = plugin
     return accelerator

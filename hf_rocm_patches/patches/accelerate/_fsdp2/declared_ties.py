@@ -11,16 +11,16 @@ from hf_rocm_patches.patches.accelerate._fsdp2.ties import named_holders
 Tensors = dict[str, torch.Tensor]
 
 
-def declared_families(model: torch.nn.Module) -> dict[int, list[int]]:
+def declared_families(model: torch.nn.Module) -> dict[int, tuple[int, ...]]:
     """For the id of each tensor in a declared tie, the ids of all that tie's tensors, the source first."""
-    families: dict[int, list[int]] = {}
+    families: dict[int, tuple[int, ...]] = {}
     for module in model.modules():
         # Not getattr: peft's and torch.compile's wrappers would answer for the model inside, whose names differ.
         if vars(module).get("_tied_weights_keys", getattr(type(module), "_tied_weights_keys", None)):
             for alias, source in _declared_pairs(module):
                 if alias.shape == source.shape:
-                    members = [member for end in (id(source), id(alias)) for member in families.get(end, [end])]
-                    families |= dict.fromkeys(members, list(dict.fromkeys(members)))
+                    members = [member for end in (id(source), id(alias)) for member in families.get(end, (end,))]
+                    families |= dict.fromkeys(members, tuple(dict.fromkeys(members)))
     return families
 
 
