@@ -12,6 +12,10 @@ def offloaded_ids(model: torch.nn.Module) -> set[int]:
     return {id(_parameter_of(record)) for record in _records(model) if record.offload_to_cpu}
 
 
+def managed_parameters(model: torch.nn.Module) -> set[torch.Tensor]:
+    return set(map(_parameter_of, _records(model)))
+
+
 def keep_records_in_step(model: torch.nn.Module) -> None:
     """Make a parameter that was tied after sharding, and so has several records, gather from one storage.
 

@@ -42,7 +42,7 @@ def make_plan(model: torch.nn.Module, targets: State, checkpoint: State | None) 
     if checkpoint is None:
         raise TypeError("rank 0 must pass the full state dict, and it passed None")
     names_by_tensor: dict[int, list[str]] = {}
-    extra_names = []
+    extra_names: list[str] = []
     for name, target in targets.items():
         (extra_names if is_extra_state(name, target) else names_by_tensor.setdefault(id(target), [])).append(name)
 

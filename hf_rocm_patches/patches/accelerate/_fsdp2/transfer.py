@@ -58,7 +58,7 @@ class Parcel:
 def transfer(parcels: Sequence[Parcel]) -> None:
     """Fill in each parcel's `shard`. Every rank passes the same list."""
     small: dict[tuple[Route, torch.dtype], list[Parcel]] = {}
-    large = []
+    large: list[Parcel] = []
     for parcel in parcels:
         is_large = parcel.bytes > SMALL_TENSOR_BYTES
         (large if is_large else small.setdefault((parcel.route, parcel.dtype), [])).append(parcel)

@@ -1,4 +1,4 @@
-"""Keeping a shared parameter in one FSDP unit, whatever the wrap policy would do."""
+"""Keeping each parameter in one FSDP unit, whatever the wrap policy would do."""
 
 import functools
 import inspect
@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from packaging.version import Version
 from torch.distributed.fsdp import FSDPModule
+from torch.distributed.tensor import DTensor
 from torch.nn import Module, Parameter
 
+from hf_rocm_patches.patches.accelerate._fsdp2.fsdp_records import managed_parameters
 from hf_rocm_patches.patches.accelerate._fsdp2.ties import Holder, named_holders
 
 # Older torch trains a weight that is tied across units. Regrouping would change how its gradients round.
@@ -26,6 +28,9 @@ def leaving_shared_to_parents(fully_shard: Callable[..., Any], model: Module) ->
         roots = [unit] if isinstance(unit, Module) else list(unit)
         ignored = options.get("ignored_params") or set()
         claimed = _parameters(roots, skip=_is_unit) - ignored
+        # From 1.14 accelerate makes units of the embedding and the final norm, even inside a unit, as BERT's is.
+        if any(isinstance(parameter, DTensor) for parameter in claimed) and claimed & managed_parameters(model):
+            return unit
         straddling = claimed & {holder.get() for holder in shared_holders}
         if straddling:
             outside = [] if model in roots else [model]
