@@ -109,6 +109,18 @@ def test_trains_with_what_the_cells_define(kernel):
     assert "rank 1 of 2 is done" in cell.printed
 
 
+def test_a_function_may_change_torchs_settings(kernel):
+    """cloudpickle rejects a module that is an instance of a subclass, as this one is."""
+    cell = kernel.run("""
+        def configure():
+            torch.backends.cudnn.benchmark = True
+            print("benchmark:", torch._C._get_cudnn_benchmark())
+
+        launch(configure)
+    """)
+    assert cell.printed.count("benchmark: True") == 2
+
+
 def test_ranks_share_only_what_was_made_to_be_shared(kernel):
     kernel.run("""
         ordinary, shared = torch.zeros(2), torch.zeros(2).share_memory_()
@@ -178,6 +190,7 @@ def test_an_exception_and_the_prints_of_a_killed_rank_reach_the_notebook(kernel)
         ("guard = threading.Lock()\nlaunch(lambda: [guard for _ in 'a'])", "`guard` (a _thread.lock)"),
         ("launch(print, 1, {'rows': (n for n in 'a')})", "`args[1]['rows']` (a generator)"),
         ("launch(functools.partial(print, file=threading.Lock()))", "`function.keywords['file']`"),
+        ("@torch.compile(backend='eager')\ndef step(): ...\nlaunch(lambda: step())", "`step"),
         ("launch((lambda held: lambda: held)(threading.Lock()))", "`held`"),
         ("class Job:\n  log = open('log', 'w')\nlaunch(print, Job())", "`Job.log` (a _io.TextIOWrapper)"),
         ("class Job: pass\njob = Job()\njob.guard = threading.Lock()\nlaunch(lambda: job)", "`job.guard`"),

@@ -27,9 +27,11 @@ def describe(target: Any, function: Any, args: tuple[Any, ...]) -> str:
 
 def _parts(path: str, obj: Any) -> Iterator[_Named]:
     if isinstance(obj, FunctionType):
+        variables = [*((name, obj.__globals__.get(name)) for name in _names_in(obj.__code__)), *_closure_of(obj)]
         if obj.__globals__.get("__name__") == "__main__":
-            yield from ((name, obj.__globals__.get(name)) for name in _names_in(obj.__code__))
-        yield from _closure_of(obj)
+            yield from variables
+        elif obj.__closure__:  # A library's wrapper, such as torch.compile's. Its own names would mean nothing.
+            yield from ((path, value) for _, value in variables)
     elif isinstance(obj, MethodType):
         yield from [(f"{path}.__self__", obj.__self__), (path, obj.__func__)]
     elif isinstance(obj, partial):

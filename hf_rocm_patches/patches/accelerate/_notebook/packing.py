@@ -1,6 +1,7 @@
 """Carrying a function and its arguments to a spawned rank, so that they arrive much as they would through a fork."""
 
 import functools
+import importlib
 import io
 import linecache
 import marshal
@@ -8,7 +9,7 @@ import pickle
 import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -89,6 +90,8 @@ class _Packer(cloudpickle.Pickler):
             return reduce_typed_storage(obj)
         if kind is torch.UntypedStorage:
             return _reduce_storage(obj)
+        if kind is not ModuleType and issubclass(kind, ModuleType) and obj.__name__ in sys.modules:
+            return importlib.import_module, (obj.__name__,)  # Such as torch.backends.cudnn, which cloudpickle rejects.
         if kind is CodeType:  # cloudpickle drops the file name.
             self.source_files.add(obj.co_filename)
             return marshal.loads, (marshal.dumps(obj),)
@@ -145,6 +148,5 @@ def _map_storage(filename: str, size: int) -> Any:
 
 
 def _load_storage(saved: bytes) -> Any:
-    return (
-        torch.load(io.BytesIO(saved), weights_only=True).untyped_storage().clone()
-    )  # As loaded, it cannot be resized.
+    # As loaded, it cannot be resized.
+    return torch.load(io.BytesIO(saved), weights_only=True).untyped_storage().clone()

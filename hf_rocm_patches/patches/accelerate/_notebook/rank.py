@@ -33,9 +33,8 @@ class RankEntry:
 
     def __call__(self) -> None:
         """The result is dropped, as `notebook_launcher` drops it: torch would try to pickle it."""
-        if isinstance(
-            sys.stdout, io.TextIOWrapper
-        ):  # A kernel reads it through a pipe, and a killed rank never flushes.
+        # A kernel reads it through a pipe, and a killed rank never flushes.
+        if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(line_buffering=True)
         function, args = unpack(self._parcel)
         del self._parcel
