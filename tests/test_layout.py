@@ -9,7 +9,7 @@ MAY_IMPORT = {
     "engine": {"hardware", "_boot"},
     "patches": {"engine", "hardware"},
     "reproducers": {"engine", "hardware"},
-    "diagnosis": {"engine", "hardware"},
+    "diagnosis": {"engine", "hardware", "_boot"},
 }
 
 

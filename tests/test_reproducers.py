@@ -13,6 +13,7 @@ from tools.matrix.trials import Finding, trial
 
 # Their overlays take a gigabyte or more.
 HEAVY_LIBRARIES = {"torchtitan", "unsloth"}
+NEWEST_FOR_EVERY_PYTHON = {"megatron-core": Version("0.16.1")}
 
 
 def sighted_in(output):
@@ -28,7 +29,7 @@ def sighted_in(output):
 )
 def test_it_fails_with_its_symptom_and_then_passes_without(patch):
     mended = [Version(row[2]) for row in recorded_rows() if row[0] == patch.id and row[4] == Finding.MENDED.value]
-    found = trial(patch, max(mended))
+    found = trial(patch, NEWEST_FOR_EVERY_PYTHON.get(patch.subject.name, max(mended)))
     assert found.finding is Finding.MENDED, "\n".join([str(found), *(run.output for run in found.runs)])
     unpatched, patched = found.runs
     if patch.log_patterns and patch.evidence is not Evidence.REPORTED:  # A reported failure cannot happen here.

@@ -24,6 +24,7 @@ def python(request):
 def check_family(family, widths=(8, 4)):
     import torch
 
+    keep = ["lm_head", "wo"] if family == "t5" else ["lm_head"]  # T5 cannot run with a 4-bit `wo`.
     for bits, (dtype, torch_name), source in itertools.product(widths, DTYPES.items(), SOURCES):
         print(bits, dtype, source)
         reference = build(family)
@@ -33,10 +34,13 @@ def check_family(family, widths=(8, 4)):
             reference.to(getattr(torch, torch_name))
             if exact is not None:
                 reference.lm_head.weight.data = exact
-        config = config_for(bits, dtype)
+        config = config_for(bits, dtype, keep)
         model = quantized(reference, config, source)
         assert_kept(model, reference)
-        assert config.keep_in_fp32_modules == ["lm_head"]
+        assert config.keep_in_fp32_modules == keep
+        if source == "checkpoint":  # A tighter bound, with the quantization error on both sides.
+            plain = quantized(reference, config_for(bits, dtype, keep[1:]))
+            assert relative_error(logits_of(model), logits_of(plain)) < 0.02
         tokens = torch.tensor([[3]], device=model.device)
         assert model.get_input_embeddings()(tokens).dtype == getattr(torch, torch_name)
         assert family == "gpt2" or any(not parameter.is_floating_point() for parameter in model.parameters())
@@ -96,7 +100,7 @@ def test_without_a_tied_weight_in_the_list_nothing_changes(python):
     def outcomes():
         cases = [
             (build("bloom").half(), config_for(keep=None), "loaded"),
-            (build("t5").half(), config_for(4, keep=["DenseReluDense.wo"]), "loaded"),
+            (build("t5").half(), config_for(4, keep=["wo"]), "loaded"),
             (build("bloom", tie_word_embeddings=False), config_for(dtype="bf16"), "checkpoint"),
             # Part of "word_embeddings", which accelerate matches only in a loaded model.
             (build("bloom"), config_for(keep=["wo"]), "checkpoint"),

@@ -11,6 +11,8 @@ from packaging.version import Version
 from hf_rocm_patches.engine import swapped
 from hf_rocm_patches.patches._fp8 import gpu_without_fp8
 
+_PRECISION_AT = 3  # After self, device_placement and split_batches.
+
 
 def emulates(recipe: Any) -> bool:
     """Whether this is a torchao recipe that needs no FP8 hardware."""
@@ -21,15 +23,19 @@ def initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None
     import accelerate
     from accelerate import state
 
-    precision = kwargs.get("mixed_precision", args[3] if len(args) > 3 else None)
+    is_positional = len(args) > _PRECISION_AT
+    precision = args[_PRECISION_AT] if is_positional else kwargs.get("mixed_precision")
     if kwargs.get("kwargs_handlers") is not None:
         kwargs["kwargs_handlers"] = list(kwargs["kwargs_handlers"])  # An iterator must survive being searched.
     recipes = [handler for handler in kwargs.get("kwargs_handlers") or () if "Recipe" in type(handler).__name__]
     settled = state.AcceleratorState._shared_state.get("_mixed_precision")  # By an earlier Accelerator.
-    inherits_fp8 = precision is None and (
-        settled == "fp16" and bool(recipes) if settled else os.environ.get("ACCELERATE_MIXED_PRECISION") == "fp8"
-    )
-    if not (inherits_fp8 or (isinstance(precision, str) and precision.lower() == "fp8")) or not gpu_without_fp8():
+    if precision is not None:
+        wants_fp8 = isinstance(precision, str) and precision.lower() == "fp8"
+    elif settled:
+        wants_fp8 = settled == "fp16" and bool(recipes)
+    else:
+        wants_fp8 = os.environ.get("ACCELERATE_MIXED_PRECISION") == "fp8"
+    if not (wants_fp8 and gpu_without_fp8()):
         return original(*args, **kwargs)
 
     # Before 1.8, "fp8" without a recipe converts nothing and trains in bf16, which works.
@@ -40,9 +46,9 @@ def initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None
             stack.enter_context(swapped(state, "check_cuda_fp8_capability", stock_check))
         if settled == "fp16":
             stack.enter_context(swapped(state.AcceleratorState, "_check_initialized", _taking_fp8_as_fp16(state)))
-        if inherits_fp8 and recipes:  # After a fallback, a recipe is accepted only beside an explicit "fp8".
-            if len(args) > 3:
-                args = (*args[:3], "fp8", *args[4:])
+        if precision is None and recipes:  # After a fallback, a recipe is accepted only beside an explicit "fp8".
+            if is_positional:
+                args = (*args[:_PRECISION_AT], "fp8", *args[_PRECISION_AT + 1 :])
             else:
                 kwargs["mixed_precision"] = "fp8"
         return original(*args, **kwargs)

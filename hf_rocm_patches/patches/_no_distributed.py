@@ -1,0 +1,56 @@
+"""What the `-no-distributed` patches of several libraries share."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from hf_rocm_patches.engine import inform, warn
+from hf_rocm_patches.hardware import torch_build
+
+WHEN = "where torch has no torch.distributed"
+WHEN_TORCHAO = "where torch has no torch.distributed and torchao cannot be imported"
+MISSING_MODULE = r"No module named 'torch\._C\._distributed_c10d'"
+
+_torchao_failure: str | None = None
+
+
+def lacks_distributed() -> bool:
+    import torch
+
+    return not torch.distributed.is_available()
+
+
+def without_dtensors(patch_id: str) -> Callable[..., bool]:
+    """The fix for a function that imports DTensor to ask whether there are any."""
+
+    def has_dtensors(original: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
+        if not lacks_distributed():
+            return original(*args, **kwargs)
+        inform(patch_id, "this torch has no torch.distributed, so no tensor is a DTensor")
+        return False
+
+    return has_dtensors
+
+
+def hides_torchao(patch_id: str) -> bool:
+    """Whether torchao is installed but cannot be imported without torch.distributed. If so, the user is told."""
+    global _torchao_failure
+    if torch_build() is None or not lacks_distributed():
+        return False
+    # Only a failure is remembered: an import also succeeds while torchao is still running its own.
+    _torchao_failure = _torchao_failure or _try_torchao()
+    if _torchao_failure:
+        why = f"this torch has no torch.distributed, and importing torchao fails ({_torchao_failure})"
+        warn(patch_id, f"torchao is installed but counts as missing: {why}")
+    return _torchao_failure is not None
+
+
+def _try_torchao() -> str | None:
+    try:
+        importlib.import_module("torchao")
+    except ModuleNotFoundError as error:  # Not in its own words, which `explain` would take for the crash.
+        return None if error.name == "torchao" else f"it needs {error.name}"
+    # A missing class or operator, a second registration after an earlier import that failed, a missing DLL.
+    except (ImportError, AttributeError, RuntimeError, OSError) as error:
+        return f"{type(error).__name__}: {error}"
+    return None

@@ -1,0 +1,29 @@
+"""peft imports an installed torchao for every layer that it adapts, and torchao needs torch.distributed."""
+
+from collections.abc import Callable
+
+from hf_rocm_patches.engine import Evidence, Patch, Releases
+from hf_rocm_patches.patches._no_distributed import MISSING_MODULE, WHEN_TORCHAO, hides_torchao
+from hf_rocm_patches.patches.peft import PEFT
+
+
+def is_torchao_available(original: Callable[[], bool]) -> bool:
+    # Ours first: the original raises for an old torchao, although a newer one would not import either.
+    return not hides_torchao(PATCH.id) and original()
+
+
+PATCH = Patch(
+    id="peft-torchao-no-distributed",
+    summary="Keep a torchao that cannot be imported away from peft",
+    library=PEFT,
+    releases=Releases(since="0.14.0", tested_through="0.22.0"),
+    evidence=Evidence.REPRODUCED,
+    wraps={"peft.import_utils:is_torchao_available": is_torchao_available},
+    when=WHEN_TORCHAO,
+    symptom="On a torch without torch.distributed, such as AMD's Windows wheels, installing torchao makes adding LoRA "
+    "to any model fail with `No module named 'torch._C._distributed_c10d'`.",
+    cause="peft imports an installed torchao to see whether a layer is quantized with it. torchao imports "
+    "torch.distributed's collectives without checking for them.",
+    log_patterns=(MISSING_MODULE,),
+    upstream="https://github.com/pytorch/ao/pull/4761",
+)
