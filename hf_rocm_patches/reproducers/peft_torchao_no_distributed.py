@@ -1,5 +1,7 @@
 """LoRA on a layer that is not quantized, with torchao installed and no torch.distributed."""
 
+import sys
+
 from hf_rocm_patches.reproducers import Reproducer
 from hf_rocm_patches.reproducers.support.lora import adapt_a_linear_layer
 from hf_rocm_patches.reproducers.support.no_distributed import bug_needs_distributed_in, ensure_no_distributed
@@ -7,14 +9,13 @@ from hf_rocm_patches.reproducers.support.no_distributed import bug_needs_distrib
 
 def run() -> str:
     ensure_no_distributed()
-    import peft  # noqa: F401 - outside the block, since a failure here would be transformers' bug
+    # Hidden from transformers, whose own attempt can leave the part of torchao that peft needs in sys.modules.
+    sys.modules["torchao"] = None  # type: ignore[assignment]
+    import peft  # noqa: F401
 
+    del sys.modules["torchao"]
     with bug_needs_distributed_in("torchao"):
         return adapt_a_linear_layer()
 
 
-REPRODUCER = Reproducer(
-    run=run,
-    requires=("torchao",),
-    alongside=("transformers-torchao-no-distributed", "peft-dtensor-no-distributed"),
-)
+REPRODUCER = Reproducer(run=run, requires=("torchao",), alongside=("peft-dtensor-no-distributed",))
