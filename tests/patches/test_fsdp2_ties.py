@@ -200,7 +200,7 @@ def test_tensor_parallelism_keeps_a_tie(python_for_tp):
         split_blocks(model, accelerator.torch_device_mesh["tp"])
         model, optimizer = accelerator.prepare(model, sgd(model))
         assert_same_model(model, build("plain"))
-        assert_trains_like(model, optimizer, build("plain"))
+        assert_trains_like(model, optimizer, build("plain"), accelerator.device)
 
     on_ranks(python_for_tp, 4, on_rank)
 
@@ -227,7 +227,7 @@ def test_a_checkpoint_whose_head_contradicts_its_config(transformers, tmp_path):
         model = LlamaForCausalLM.from_pretrained(tmp_path)
         model, optimizer = accelerator.prepare(model, sgd(model))
         assert_same_model(model, build("own-head"))
-        assert_trains_like(model, optimizer, build("own-head"))
+        assert_trains_like(model, optimizer, build("own-head"), accelerator.device)
 
     python = python_with(NEW, *transformers)
     python.call(save)
