@@ -1,6 +1,6 @@
-"""Time, bytes received and peak memory of four ways to load rank 0's state dict into an FSDP2 model. Linux only.
+"""Time, bytes received and peak memory of several ways to load rank 0's state dict into an FSDP2 model. Linux only.
 
-    python benchmarks/fsdp2_load.py [--case NAME ...] [--repeats N]
+    python benchmarks/fsdp2_load.py [--case NAME ...]
 
 The ranks are forked CPU processes over gloo. Each way starts from a model sharded on the meta device, as in
 `Accelerator.prepare`, so each pays for fresh memory. docs/fsdp2.md has the figures and explains the columns.
@@ -15,6 +15,7 @@ import socket
 import statistics
 import struct
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,14 +40,15 @@ class Case:
     words: int = 24576
     width: int = 768
     layers: int = 30
+    repeats: int = 15
 
 
 CASES = {
     "base": Case(),
-    "ten-times": Case(words=245760, layers=300),
+    "ten-times": Case(words=245760, layers=300, repeats=5),
     "four-ranks": Case(ranks=4),
-    "small-2000": Case(words=1024, width=64, layers=1000),
-    "small-8000": Case(words=4096, width=64, layers=4000),
+    "small-2000": Case(words=1024, width=192, layers=1000, repeats=3),
+    "small-8000": Case(words=4096, width=192, layers=4000, repeats=1),
 }
 
 
@@ -79,11 +81,23 @@ def ways(case: Case, checkpoint: dict[str, Any], shard_size: int) -> dict[str, C
         dist.scatter(own, pieces, src=0)
         return own
 
+    def scatter_each_tensor(model: torch.nn.Module) -> object:
+        """Shows how much of a loader's time is the backend's cost for each message."""
+        shards, works = [], []
+        for name, parameter in model.named_parameters():
+            shards.append(torch.empty_like(parameter.to_local(), device="cpu"))
+            parts = list(checkpoint[name].chunk(case.ranks)) if checkpoint else None
+            works.append(dist.scatter(shards[-1], parts, src=0, async_op=True))
+        for work in works:
+            work.wait()
+        return shards
+
     options = StateDictOptions(full_state_dict=True, broadcast_from_rank0=True)
     return {
         "accelerate": lambda model: loader.__wrapped__(accelerator, model, checkpoint),
         "torch": lambda model: set_model_state_dict(model, dict(checkpoint), options=options),
         "raw scatter": raw_scatter,
+        "raw, each": scatter_each_tensor,
         "fsdp2-load": lambda model: loader(accelerator, model, checkpoint),
     }
 
@@ -119,7 +133,7 @@ def measure(way: Callable[[Any], object], model: torch.nn.Module) -> Sample:
     return sample
 
 
-def run_case(rank: int, case: Case, repeats: int) -> tuple[int, dict[str, list[Sample]]]:
+def run_case(rank: int, case: Case) -> tuple[int, dict[str, list[Sample]]]:
     torch.set_num_threads(1)
     torch.manual_seed(0)
     reference = build(case, "cpu" if rank == 0 else "meta").requires_grad_(False)
@@ -130,13 +144,13 @@ def run_case(rank: int, case: Case, repeats: int) -> tuple[int, dict[str, list[S
     mesh = dist.init_device_mesh("cpu", (case.ranks,))
     loaders = ways(case, checkpoint, shard_size)
     samples: dict[str, list[Sample]] = {name: [] for name in loaders}
-    for repeat in range(repeats + 1):  # Interleaved, so that the machine's load falls on all alike.
+    for repeat in range(case.repeats + 1):  # Interleaved, so that the machine's load falls on all alike.
         for name, way in loaders.items():
             model = fully_shard(build(case, "meta"), mesh=mesh)
             sample = measure(way, model)
             if repeat:
                 samples[name].append(sample)
-            elif name != "raw scatter":
+            elif not name.startswith("raw"):
                 for key in ("head.weight", f"layers.{case.layers - 1}.bias"):
                     loaded = model.get_parameter(key).full_tensor()
                     if checkpoint and not torch.equal(loaded, checkpoint[key]):
@@ -144,16 +158,16 @@ def run_case(rank: int, case: Case, repeats: int) -> tuple[int, dict[str, list[S
     return shard_size, samples
 
 
-def report(name: str, repeats: int) -> None:
+def report(name: str) -> None:
     case = CASES[name]
-    results = run_ranks(lambda rank: run_case(rank, case, repeats), case.ranks, timeout=3600)
+    results = run_ranks(lambda rank: run_case(rank, case), case.ranks, timeout=3600)
     (shard_size, first), (_, last) = results[0], results[-1]
     seconds = {way: statistics.median(sample.seconds for sample in samples) for way, samples in first.items()}
     print(f"\n{name}: {case.ranks} ranks, {2 * case.layers + 1} tensors, {shard_size / MIB:.1f} MiB of shards a rank")
     print("way                 ms  speed-up  time/raw  bytes/shards  MiB beyond shards: rank 0, last rank")
     for way, taken in seconds.items():
         received = statistics.median(sample.received for sample in last[way]) / shard_size
-        extra = [(statistics.median(sample.peak for sample in rank[way]) - shard_size) / MIB for rank in (first, last)]
+        extra = [(max(sample.peak for sample in rank[way]) - shard_size) / MIB for rank in (first, last)]
         print(
             f"{way:12}{taken * 1000:10.1f}{seconds['accelerate'] / taken:10.2f}{taken / seconds['raw scatter']:10.2f}"
             f"{received:14.3f}{extra[0]:27.1f}{extra[1]:11.1f}",
@@ -164,14 +178,14 @@ def report(name: str, repeats: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--case", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--repeats", type=int, default=7)
     arguments = parser.parse_args()
+    warnings.simplefilter("ignore", UserWarning)  # torch's loader would bury the table under them.
     [status] = [status for status in hf_rocm_patches.apply("fsdp2-load") if status.id == "fsdp2-load"]
     if status.state != "active":
         raise SystemExit(f"fsdp2-load is {status.state}: {status.reason}")
     print(f"torch {torch.__version__}, accelerate {accelerate.__version__}, {os.cpu_count()} cores")
     for name in arguments.case:
-        report(name, arguments.repeats)
+        report(name)
 
 
 if __name__ == "__main__":

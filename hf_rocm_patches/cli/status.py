@@ -13,6 +13,10 @@ from hf_rocm_patches.engine.registry import registry
 from hf_rocm_patches.hardware import is_rocm_available, torch_build
 
 _STYLES = {State.ACTIVE: "green", State.READY: "green", State.UNTESTED: "yellow", State.FAILED: "red"}
+_ORDER = [
+    *(State.FAILED, State.OVERRIDDEN, State.UNTESTED, State.ACTIVE, State.READY),
+    *(State.DISABLED, State.RETIRED, State.NOT_NEEDED, State.ABSENT),
+]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,6 +57,6 @@ def _print_platform() -> None:
 
 def _print_patches(statuses: list[PatchStatus]) -> None:
     table = new_table("patch", "state", "why")
-    for status in statuses:
+    for status in sorted(statuses, key=lambda status: _ORDER.index(status.state)):
         table.add_row(status.id, Text(status.state.value, _STYLES.get(status.state, "")), as_text(status.reason))
     console().print(table)

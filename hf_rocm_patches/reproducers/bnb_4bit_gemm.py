@@ -8,7 +8,7 @@ from hf_rocm_patches.reproducers.support.bnb_kernels import import_on_fake_gpu, 
 from hf_rocm_patches.reproducers.support.quantization import relative_error
 from hf_rocm_patches.reproducers.support.simulation import fake_gpu, fake_rocm_build
 
-# Both sides use the same quantized weight, so only rounding parts them. The reported error is about 1.
+# Both sides use the same quantized weight, so only rounding parts them. The reported errors are 0.12 and about 1.
 TOLERANCE = 0.05
 
 

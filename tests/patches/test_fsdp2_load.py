@@ -1,7 +1,9 @@
+import sys
+
 import pytest
 
 from tests.support.fsdp2 import MIDDLE, NEW, OLD, on_ranks, python_with
-from tests.support.interpreters import interpreter
+from tests.support.interpreters import ROOT, interpreter, run_command
 
 LOAD = ["fsdp2-load"]
 
@@ -415,3 +417,12 @@ def test_the_oldest_release_loads_in_place_and_returns_nothing():
             assert model.weight.full_tensor().tolist() == checkpoint["weight"].tolist()
 
     on_ranks(interpreter("accelerate==1.6.0", preload=("accelerate", "torch.distributed.fsdp")), 2, on_rank)
+
+
+@pytest.mark.slow
+def test_the_example_loads_the_real_distilgpt2_file_only_with_the_patch():
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    command = [*launcher, "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", ROOT / "examples/load_distilgpt2.py"]
+    assert run_command(command, HF_HUB_OFFLINE=None).stdout.count("the logits match") == 2
+    stock = run_command(command, check=False, HF_ROCM_PATCHES=0)
+    assert "'lm_head.weight' found in sharded model state dict but missing" in stock.stderr

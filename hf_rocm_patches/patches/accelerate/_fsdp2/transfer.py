@@ -15,7 +15,7 @@ from hf_rocm_patches.patches.accelerate._fsdp2.routes import Route
 SMALL_TENSOR_BYTES = 128 << 10
 PACK_BYTES = 512 << 10
 STAGING_BYTES = 128 << 20
-MESSAGES_IN_FLIGHT = 4
+MESSAGES_IN_FLIGHT = 16
 
 
 @dataclass(eq=False)
@@ -63,13 +63,10 @@ def transfer(parcels: Sequence[Parcel]) -> None:
         is_large = parcel.bytes > SMALL_TENSOR_BYTES
         (large if is_large else small.setdefault((parcel.route, parcel.dtype), [])).append(parcel)
     # Packs go first, while the memory of the large shards is still free.
-    pipeline = _Pipeline(2 * PACK_BYTES)
     for alike in small.values():
-        for pack in _packs(alike):
-            _send_pack(pack, pipeline)
-    pipeline.drain()
+        _send_in_packs(alike)
     # accelerate stages one whole tensor, so that is the most that we do.
-    pipeline = _Pipeline(min(STAGING_BYTES, max((parcel.bytes for parcel in large), default=0)))
+    pipeline = _Pipeline(min(STAGING_BYTES, max((parcel.bytes for parcel in large), default=0)), MESSAGES_IN_FLIGHT)
     for parcel in large:
         _send_in_windows(parcel, pipeline)
     pipeline.drain()
@@ -78,14 +75,14 @@ def transfer(parcels: Sequence[Parcel]) -> None:
 class _Pipeline:
     """Messages in flight, bounded in number and in bytes. Each keeps its pieces alive until it has arrived."""
 
-    def __init__(self, budget: int) -> None:
+    def __init__(self, budget: int, depth: int) -> None:
         self.budget = budget
+        self._depth = depth
         self._messages: deque[tuple[int, Any, object, Callable[[], object]]] = deque()
 
     def make_room(self, size: int) -> None:
         while self._messages and (
-            len(self._messages) >= MESSAGES_IN_FLIGHT
-            or sum(message[0] for message in self._messages) + size > self.budget
+            len(self._messages) >= self._depth or sum(message[0] for message in self._messages) + size > self.budget
         ):
             self._finish_oldest()
 
@@ -104,6 +101,20 @@ class _Pipeline:
         then()
 
 
+def _send_in_packs(parcels: Sequence[Parcel]) -> None:
+    """Two sets of buffers take turns. Fresh ones, freed between the shards, would fragment the heap."""
+    route, dtype = parcels[0].route, parcels[0].dtype
+    length = min(PACK_BYTES // route.parts // dtype.itemsize, sum(parcel.part_size for parcel in parcels))
+    staged_parts = route.parts if dist.get_rank() == 0 else 0
+    outgoing = torch.empty(2, staged_parts * length, dtype=dtype, device=route.device)
+    incoming = torch.empty(2, length, dtype=dtype, device=route.device)
+    pipeline = _Pipeline(2 * PACK_BYTES, depth=2)
+    for number, pack in enumerate(_packs(parcels)):
+        pipeline.make_room(PACK_BYTES)
+        _send_pack(pack, outgoing[number % 2], incoming[number % 2], pipeline)
+    pipeline.drain()
+
+
 def _packs(parcels: Sequence[Parcel]) -> Iterator[list[Parcel]]:
     pack: list[Parcel] = []
     size = 0
@@ -116,11 +127,12 @@ def _packs(parcels: Sequence[Parcel]) -> Iterator[list[Parcel]]:
     yield pack
 
 
-def _send_pack(pack: Sequence[Parcel], pipeline: _Pipeline) -> None:
+def _send_pack(pack: Sequence[Parcel], outgoing: torch.Tensor, incoming: torch.Tensor, pipeline: _Pipeline) -> None:
     route, sizes = pack[0].route, [parcel.part_size for parcel in pack]
-    pipeline.make_room(sum(parcel.bytes for parcel in pack))
-    pieces = torch.cat([_row_per_part(parcel) for parcel in pack], dim=1).unbind() if dist.get_rank() == 0 else ()
-    own = torch.empty(sum(sizes), dtype=pack[0].dtype, device=route.device)
+    own, pieces = incoming[: sum(sizes)], ()
+    if dist.get_rank() == 0:
+        rows = outgoing[: route.parts * len(own)].view(route.parts, len(own))
+        pieces = torch.cat([_row_per_part(parcel) for parcel in pack], dim=1, out=rows).unbind()
 
     def unpack() -> None:
         for parcel, piece in zip(pack, own.split_with_sizes(sizes), strict=True):
