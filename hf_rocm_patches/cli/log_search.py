@@ -59,7 +59,8 @@ def _blocks(log: BinaryIO) -> Iterator[tuple[int, str]]:
 def _plain(block: bytes) -> str:
     # NULs are noise: network file systems leave them where two ranks wrote at once.
     text = block.replace(b"\0", b"").decode(errors="replace")
-    return _TERMINAL_CODES.sub("", text).replace("\r\n", "\n")
+    # No-break spaces come with output that was copied from a notebook in a browser.
+    return _TERMINAL_CODES.sub("", text).replace("\r\n", "\n").replace("\xa0", " ")
 
 
 def _search_lines(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:

@@ -25,6 +25,7 @@ def search(data, pattern=r"Parameter '[^']+' is missing$"):
         f"ok\n{SYMPTOM}\nok\n{SYMPTOM}\n".encode(),
         f"ok\r\n{SYMPTOM}\r\n".encode(),
         f"ok\n{SYMPTOM}".encode(),
+        f"ok\n{SYMPTOM}".replace(" ", "\xa0").encode(),
         f"ok\n 10%|#  |\r 20%|## |\r{SYMPTOM}\n".encode(),
         b"\xff\xfe\x80\n\0\0" + SYMPTOM.encode() + b"\n",
         "ok\n\x1b]0;job\x07\x1b[31mKeyError\x1b[0m: Parameter \x1b[32m'héad.weight'\x1b(B is missing\x1b[K\n".encode(),

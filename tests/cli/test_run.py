@@ -18,9 +18,8 @@ def test_arguments_input_and_exit_status_pass_through_untouched():
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
 def test_signals_reach_the_command(number):
-    code = (
-        f"import signal, sys, time; signal.signal({number}, lambda *_: sys.exit(42)); print(flush=True); time.sleep(60)"
-    )
+    code = f"import signal, sys, time; signal.signal({number}, lambda *_: sys.exit(42)); print(flush=True)"
+    code += "\nfor _ in range(600): time.sleep(0.1)"  # A signal that comes just before a sleep waits for its end.
     with subprocess.Popen(
         [*RUN, sys.executable, "-c", code], env=child_environment(), stdout=subprocess.PIPE
     ) as process:

@@ -71,6 +71,6 @@ def test_every_layout_of_weights_equals_eager_experts():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("compiling", [False, True])
-@pytest.mark.parametrize(("release", "count"), [("5.3.0", 0), ("5.27.1", 74)])
+@pytest.mark.parametrize(("release", "count"), [("5.3.0", 29), ("5.27.1", 74)])
 def test_every_family_equals_eager_experts(release, count, compiling):
     assert on_rocm(release).call(check_families, one_per_layout=False, compiling=compiling, time_limit=900) == count
