@@ -36,7 +36,9 @@ def main() -> int:
     plain = {"PYTHONHASHSEED": "0", "PATH": os.environ["PATH"], "OMP_NUM_THREADS": "1"}
     cases = {"pass": plain}
     if not options.quick:  # This environment's libraries. Python reads no .pth file on PYTHONPATH.
-        cases["import accelerate"] = plain | {"PYTHONPATH": sysconfig.get_path("purelib")}
+        libraries = plain | {"PYTHONPATH": sysconfig.get_path("purelib")}
+        # A few more objects can pull a full garbage collection into the import, which costs as much as all our work.
+        cases |= dict.fromkeys(["import accelerate", "import gc; gc.disable(); import accelerate"], libraries)
 
     with tempfile.TemporaryDirectory() as folder:
         venv.create(folder, symlinks=True)  # Without pip and setuptools, so with no other .pth file.

@@ -1,6 +1,8 @@
 """Finding the other names of a function, and telling whether a name still leads to it."""
 
 import functools
+import itertools
+import operator
 import sys
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
@@ -15,11 +17,11 @@ def find_aliases(function: object, *, follow_references: bool) -> list[tuple[Nam
     `follow_references` also searches modules that only other modules refer to: transformers replaces its own entry in
     sys.modules, and the user's `transformers` is the replaced one.
     """
-    identity = id(function)
+    wanted = itertools.repeat(function)
     return [
         (namespace, name)
         for namespace in _namespaces(follow_references)
-        if identity in map(id, tuple(namespace.values()))  # Most have no alias, and this test runs at C speed.
+        if any(map(operator.is_, tuple(namespace.values()), wanted))  # Most have none, and this runs at C speed.
         for name, value in tuple(namespace.items())
         if value is function
     ]
