@@ -34,6 +34,7 @@ def build(module_name, class_name, implementation):
     sizes |= dict.fromkeys(["num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts"], 4)
     sizes |= dict.fromkeys(["hidden_act", "hidden_activation", "mlp_hidden_act"], "silu")
     sizes |= {"swiglu_limit": 7.0, "swiglu_limits": [7.0], "swiglu_alpha": 1.7}
+    sizes |= dict.fromkeys(["mlp_gate_softcap", "mlp_up_softcap"], 7.0)
     sizes |= dict.fromkeys(["post_norm_eps", "rms_norm_eps"], 1e-6)
     config = PreTrainedConfig(**sizes, limit_after_act=False, experts_implementation=implementation)
     layer = [0] if "layer_idx" in inspect.signature(experts_class.__init__).parameters else []

@@ -64,7 +64,8 @@ class Interpreter:
         self._connection, theirs = multiprocessing.Pipe()
         command = [sys.executable, "-m", "tests.support.fork_server", str(theirs.fileno()), *preload]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [environment["PYTHONPATH"], str(ROOT)]))
-        self._process = subprocess.Popen(command, env=environment, cwd=ROOT, pass_fds=[theirs.fileno()])
+        self._folder = tempfile.TemporaryDirectory()  # Some libraries write a cache where they are imported.
+        self._process = subprocess.Popen(command, env=environment, cwd=self._folder.name, pass_fds=[theirs.fileno()])
         theirs.close()
 
     def call(self, function, *args, time_limit=300, **kwargs):
@@ -89,6 +90,7 @@ class Interpreter:
         self._connection.close()
         self._process.kill()
         self._process.wait()
+        self._folder.cleanup()
 
 
 def interpreter(*releases, preload=("torch",), path=(), **variables):
