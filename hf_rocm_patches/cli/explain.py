@@ -51,6 +51,7 @@ def _describe(patch: Patch) -> None:
     _field("Cause", patch.cause)
     _field("Evidence", f"{patch.evidence.value}: {_EVIDENCE[patch.evidence]}")
     _field("Pin", f"{patch.subject.name} {patch.releases}" + (", on ROCm builds" if patch.needs is ROCM else ""))
+    _field("Acts only", patch.when)
     _field("Upstream", patch.upstream)
     _field("State here", _state(patch))
     _field("Turn on", f"{ENABLE}={patch.id}" if patch.opt_in else None)

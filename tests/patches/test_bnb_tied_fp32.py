@@ -132,6 +132,7 @@ def test_the_model_copies_and_saves(python):
             model = quantized(reference, config_for(bits), "loaded")
             buffer = io.BytesIO()
             torch.save(model, buffer)
+            assert b"hf_rocm_patches" not in buffer.getvalue()
             buffer.seek(0)
             duplicates = [copy.deepcopy(model), torch.load(buffer, weights_only=False)]
             model.save_pretrained(f"patched-{bits}")
@@ -200,6 +201,9 @@ def test_what_people_do_next(python):
         assert generated.tolist() == reference.generate(tokens.cpu(), max_new_tokens=3).tolist()
 
         before = logits_of(model)
+        compiled_head = torch.compile(model.lm_head, backend="eager", fullgraph=True)
+        assert compiled_head(torch.ones(1, 64, dtype=torch.float16, device=model.device)).dtype == torch.float32
+        model = copy.deepcopy(model)
         model.resize_token_embeddings(136, mean_resizing=False)
         torch.testing.assert_close(logits_of(model)[..., :128], before)
 

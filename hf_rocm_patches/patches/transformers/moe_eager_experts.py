@@ -48,7 +48,7 @@ PATCH = Patch(
     wraps={"transformers.modeling_utils:PreTrainedModel._grouped_mm_can_dispatch": grouped_mm_can_dispatch},
     when=f"on {AFFECTED_BUILDS}",
     symptom=GROUPED_MM_SYMPTOM,
-    cause="transformers selects the `grouped_mm` experts on any torch from 2.9 on. These builds have "
+    cause="transformers selects the `grouped_mm` experts on any torch from 2.9 on. Some ROCm builds have "
     "`torch._grouped_mm`, but no working kernel behind it.",
     log_patterns=GROUPED_MM_LOG_PATTERNS,
     upstream="https://github.com/pytorch/pytorch/issues/161366",

@@ -71,7 +71,7 @@ PATCH = Patch(
     when=f"for experts on a GPU, on {AFFECTED_BUILDS}",
     symptom=GROUPED_MM_SYMPTOM,
     cause="transformers calls `torch._grouped_mm` wherever the function exists and the GPU passes a test for NVIDIA "
-    "compute capabilities, as AMD GPUs do. These builds have the function, but no working kernel behind it.",
+    "compute capabilities, as AMD GPUs do. Some ROCm builds have the function, but no working kernel behind it.",
     log_patterns=GROUPED_MM_LOG_PATTERNS,
     upstream="https://github.com/pytorch/pytorch/issues/161366",
 )

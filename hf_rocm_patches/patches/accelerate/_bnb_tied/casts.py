@@ -1,16 +1,20 @@
 """The casts between fp32 layers and the rest of a model.
 
 Each reads its dtype from a parameter when it runs, because people convert the model later: peft widens all of it.
-They are partials of this module's functions, which copy and pickle with the model. Pickles hold these names.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 
+from hf_rocm_patches.patches.accelerate._bnb_tied.portable import (
+    Portable,
+    own_head_setter,
+    traced_input_cast,
+    traced_output_cast,
+)
 from hf_rocm_patches.patches.accelerate._bnb_tied.selection import Selection
 
 
@@ -27,10 +31,10 @@ def add_casts(model: nn.Module, selection: Selection, is_kept: Callable[[str], b
     for layer, narrows in narrows_output.items():
         _add_input_cast(layer)
         if narrows and reference:
-            layer.register_forward_hook(partial(cast_output, *reference))
+            layer.register_forward_hook(Portable(cast_output, traced_output_cast, *reference))
     if heads and hasattr(model, "set_output_embeddings"):
         # `resize_token_embeddings` builds a new head, which needs the cast too.
-        model.set_output_embeddings = partial(set_head, model)
+        model.set_output_embeddings = Portable(set_head, own_head_setter, model)
 
 
 def cast_inputs(name: str, layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
@@ -51,7 +55,7 @@ def set_head(model: nn.Module, new_embeddings: nn.Module) -> None:
 
 def _add_input_cast(layer: nn.Module) -> None:
     name = next(name for name, parameter in layer.named_parameters() if parameter.is_floating_point())
-    layer.register_forward_pre_hook(partial(cast_inputs, name), with_kwargs=True)
+    layer.register_forward_pre_hook(Portable(cast_inputs, traced_input_cast, name), with_kwargs=True)
 
 
 def _half_precision_parameter(model: nn.Module) -> tuple[nn.Module, str] | None:
