@@ -6,6 +6,7 @@ from typing import Any
 
 from hf_rocm_patches.hardware import Fp8
 from hf_rocm_patches.reproducers import Reproducer
+from hf_rocm_patches.reproducers.support.llama import tiny_llama
 from hf_rocm_patches.reproducers.support.low_precision import affected_gpu, chose_missing_kernel, require_close
 
 _FP8 = {"num_bits": 8, "type": "float", "symmetric": True}
@@ -28,19 +29,15 @@ def save_fp8_llama(folder: str) -> Any:
     """Returns the model as it was before quantization."""
     import torch
     from safetensors.torch import save_file
-    from transformers import LlamaConfig, LlamaForCausalLM
+    from transformers import LlamaConfig
 
-    torch.manual_seed(0)
-    config = LlamaConfig(
-        vocab_size=32, hidden_size=32, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2
-    )
-    model = LlamaForCausalLM(config).to(torch.bfloat16)
+    model = tiny_llama(hidden_size=32).to(torch.bfloat16)
     tensors = model.state_dict()
     for name in [name for name in tensors if name.endswith("_proj.weight")]:
         scale = tensors[f"{name}_scale"] = tensors[name].abs().amax(dim=1, keepdim=True) / 448
         tensors[name] = (tensors[name] / scale).clamp(-448, 448).to(torch.float8_e4m3fn)
     save_file(tensors, os.path.join(folder, "model.safetensors"), metadata={"format": "pt"})
-    LlamaConfig.from_dict({**config.to_dict(), "quantization_config": _QUANTIZATION}).save_pretrained(folder)
+    LlamaConfig.from_dict({**model.config.to_dict(), "quantization_config": _QUANTIZATION}).save_pretrained(folder)
     return model
 
 

@@ -3,6 +3,7 @@
 import tempfile
 
 from hf_rocm_patches.reproducers import Reproducer, bug_raises
+from hf_rocm_patches.reproducers.support.llama import tiny_llama
 from hf_rocm_patches.reproducers.support.ranks import real_gpu_count, run_ranks
 
 RANKS = 2
@@ -11,12 +12,9 @@ RANKS = 2
 def run() -> str:
     import torch
     from torch.distributed.device_mesh import init_device_mesh
-    from transformers import LlamaConfig, LlamaForSequenceClassification, LlamaModel
+    from transformers import LlamaForSequenceClassification
 
     device, backend = ("cuda", "nccl") if real_gpu_count() >= RANKS else ("cpu", "gloo")
-    config = LlamaConfig(
-        vocab_size=32, hidden_size=16, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2
-    )
 
     def check_logits(rank: int) -> None:
         if device == "cuda":
@@ -30,7 +28,7 @@ def run() -> str:
         torch.testing.assert_close(sharded(tokens).logits, whole(tokens).logits)
 
     with tempfile.TemporaryDirectory() as folder:
-        LlamaModel(config).save_pretrained(folder)
+        tiny_llama().model.save_pretrained(folder)
         run_ranks(check_logits, RANKS, backend=backend)
     return f"the classifier loads on {RANKS} ranks, and gives the logits of the unsharded model"
 

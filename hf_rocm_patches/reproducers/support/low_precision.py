@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from hf_rocm_patches.hardware import ARCHITECTURES, Architecture
 from hf_rocm_patches.reproducers import BugReproduced
+from hf_rocm_patches.reproducers.support.quantization import relative_error
 from hf_rocm_patches.reproducers.support.simulation import fake_gpu, fake_rocm_build, real_amd_gpu
 
 
@@ -44,6 +45,6 @@ def chose_missing_kernel(decision: str, gpu: Gpu) -> BugReproduced:
 
 def require_close(actual: Any, expected: Any) -> None:
     """Within what FP8's three bits of mantissa allow. Mixing up its two formats doubles or halves every value."""
-    error = float((actual.float() - expected.float()).norm() / expected.float().norm())
+    error = relative_error(actual, expected)
     if not error < 0.1:
         raise AssertionError(f"the output is {error:.0%} away from that of the unquantized weights")
