@@ -149,31 +149,23 @@ def test_a_source_that_cannot_be_read_raises_on_every_rank(key):
 
 
 @pytest.mark.parametrize(
-    ("cpus", "files", "variables", "torch_threads", "wanted"),
+    ("cpus", "variables", "torch_threads", "wanted"),
     [
-        (1024, {}, {}, 1, "most"),
-        (16, {}, {"LOCAL_WORLD_SIZE": "4"}, 1, 4),
-        (16, {}, {"LOCAL_WORLD_SIZE": "", "OMPI_COMM_WORLD_LOCAL_SIZE": " 8 "}, 1, 2),
-        (8, {}, {"LOCAL_WORLD_SIZE": "8"}, 1, 0),
-        (16, {}, {}, 8, 2),
-        (64, {"cpu.max": "600000 100000\n"}, {"LOCAL_WORLD_SIZE": "2"}, 1, 3),
-        (6, {"cpu.max": "max 100000\n"}, {}, 1, 6),
-        (64, {"cpu/cpu.cfs_quota_us": "500000\n", "cpu/cpu.cfs_period_us": "100000\n"}, {}, 1, 5),
-        (6, {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, {}, 1, 6),
+        (1024, {}, 1, "most"),
+        (16, {"LOCAL_WORLD_SIZE": "4"}, 1, 4),
+        (16, {"LOCAL_WORLD_SIZE": "", "OMPI_COMM_WORLD_LOCAL_SIZE": " 8 "}, 1, 2),
+        (8, {"LOCAL_WORLD_SIZE": "8"}, 1, 0),
+        (16, {}, 8, 2),
     ],
 )
-def test_threads_stay_within_this_ranks_share_of_the_cpus(tmp_path, cpus, files, variables, torch_threads, wanted):
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-
+def test_threads_stay_within_this_ranks_share_of_the_cpus(cpus, variables, torch_threads, wanted):
     def on_rank(_):
         import torch
 
         from hf_rocm_patches.patches.accelerate._fsdp2 import cpus as module
         from hf_rocm_patches.patches.accelerate._fsdp2 import upload
 
-        module._CGROUP, os.sched_getaffinity = tmp_path, lambda _: range(cpus)
+        module.usable_cpus = lambda: cpus
         torch.get_num_threads, torch._C._host_emptyCache = lambda: torch_threads, None
         os.environ.update(variables)
         assert upload.useful_threads(1 << 40) == (upload.MOST_THREADS if wanted == "most" else wanted)
