@@ -8,6 +8,7 @@ from tests.support.toy_site import ToySite
 
 # The releases that these tests are written for need Python 3.11. The reproducers and the contract test still run.
 collect_ignore_glob = ["patches/*/*", "patches/test_no_*", "tools/test_[lm]*"] if sys.version_info < (3, 11) else []
+collect_ignore = ["rocm"]  # For scripts/test-rocm, which names the folder.
 
 
 def pytest_sessionfinish():

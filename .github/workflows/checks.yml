@@ -26,4 +26,5 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
+      - uses: mamba-org/setup-micromamba@v2 # For scripts/test-rocm.
       - run: .ci/run
