@@ -33,6 +33,11 @@ class Desktop(NamedTuple):
         """For a message."""
         return " and ".join(f"cuda:{index}" for index in self.discrete)
 
+    @property
+    def discrete_only(self) -> str:
+        """The setting that hides the integrated GPU, for a message."""
+        return f"{HIP}={','.join(map(str, self.discrete))}"
+
 
 def mixed_desktop() -> Desktop | None:
     """None unless a small integrated GPU is visible beside a discrete one, and no variable has chosen among them.

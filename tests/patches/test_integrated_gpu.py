@@ -13,7 +13,7 @@ import hf_rocm_patches
 from hf_rocm_patches.hardware import visible_gpus
 from hf_rocm_patches.patches.accelerate.igpu_launch.reproducer import planned_launch
 from hf_rocm_patches.patches.builtin import PATCHES
-from hf_rocm_patches.patches.transformers.igpu_trainer.reproducer import gpus_used_by, trainer_for_model_on
+from hf_rocm_patches.patches.transformers.igpu_trainer.reproducer import gpus_used_by, model_on
 from hf_rocm_patches.testing import tiny_llama
 from hf_rocm_patches.testing.desktop import fake_desktop
 from tests.support.gpu_identities import TORCH
@@ -57,6 +57,12 @@ def arguments(**settings):
     from transformers import TrainingArguments
 
     return TrainingArguments("output", per_device_train_batch_size=4, report_to=[], **settings)
+
+
+def trainer_for_model_on(device, arguments):
+    from transformers import Trainer
+
+    return Trainer(model_on(device), arguments)
 
 
 def training(device=None):
@@ -103,12 +109,14 @@ def test_the_three_defaults_keep_to_the_discrete_gpus_and_each_says_so_once(gpus
         return found
 
     (found, count, masks), said = on(gpus, twice, sysfs=sysfs)
-    assert found == ([*discrete, "cpu"], (discrete, 4 * len(discrete)), len(discrete))
+    comes_last = discrete == list(range(len(discrete)))
+    assert found == ([*discrete, "cpu"], (discrete, 4 * len(discrete)), len(discrete if comes_last else gpus))
     assert (count, masks) == (len(gpus), set())
     maps, trainer, launcher = said
     assert ("model.device" in maps) == (0 not in discrete)
     assert f"global batch is {len(discrete)} times the per-device batch, and not {len(gpus)}" in trainer
-    assert f"ranks is {len(discrete)} and not {len(gpus)}, so the global batch" in launcher
+    fewer = f"ranks is {len(discrete)} and not {len(gpus)}, so the global batch"
+    assert (fewer if comes_last else f"with HIP_VISIBLE_DEVICES={','.join(map(str, discrete))}.") in launcher
 
 
 @pytest.mark.parametrize(
@@ -160,7 +168,7 @@ def test_the_launcher_does_not_start_hip_where_there_is_sysfs():
         torch.cuda.get_device_properties = lambda *_: pytest.fail("this starts HIP")
         return launched()
 
-    assert on(FIRST, check)[0] == ([1], 1)
+    assert on(LAST, check)[0] == ([0], 2)
 
 
 def test_max_memory_stands():
@@ -192,15 +200,25 @@ def test_accelerates_low_zero_without_a_gpu_zero():
     assert on(FIRST_OF_THREE, check)[0] <= {1, 2}
 
 
-@pytest.mark.parametrize("made_by_trainer", [False, True])
-def test_a_model_that_was_put_on_the_integrated_gpu_trains_there(made_by_trainer):
+@pytest.mark.parametrize("how", ["a model", "no arguments", "model_init", "an earlier tensor", "a later tensor"])
+def test_a_script_that_has_put_tensors_on_the_integrated_gpu_trains_as_on_stock(how):
     def check():
-        if not made_by_trainer:
-            return training("cuda:0")[0]
-        return gpus_used_by(trainer_for_model_on("cuda:0", None))
+        import torch
+        from transformers import Trainer
 
-    used, said = on(FIRST_OF_THREE, check)
-    assert used == [0] and "HIP_VISIBLE_DEVICES=1,2" in said[-1]
+        torch.cuda.memory_allocated = lambda _: 512 * (how == "an earlier tensor")
+        given = None if how == "no arguments" else arguments()
+        torch.cuda.memory_allocated = lambda _: 512 * how.endswith("tensor")
+        if how == "model_init":
+            trainer = Trainer(args=given, model_init=lambda: model_on("cuda:0"))
+        else:
+            trainer = trainer_for_model_on(None if how.endswith("tensor") else "cuda:0", given)
+        devices = trainer.args.device, trainer.accelerator.device, torch.cuda.current_device()
+        return gpus_used_by(trainer), trainer.args.train_batch_size, *map(str, devices)
+
+    found, said = on(FIRST_OF_THREE, check)
+    assert found == on(FIRST_OF_THREE, check, stock=True)[0]
+    assert "HIP_VISIBLE_DEVICES=1,2" in said[-1]
 
 
 def test_accelerate_takes_a_quantized_model_on_the_radeon():
@@ -230,19 +248,24 @@ def test_saved_arguments_load_without_us():
 
 
 @pytest.mark.parametrize(
-    ("gpus", "words", "ranks", "visible"),
-    [
-        (FIRST, "", [1], 1),
-        (LAST, "", [0], 2),
-        (MIDDLE, "", [0, 2], 2),
-        (LAST_OF_THREE, "", [0, 1], 3),
-        (FIRST_OF_THREE, "--multi_gpu", [1, 2], 2),
-        (FIRST_OF_THREE, "--num_processes 2", [1, 2], 2),
-    ],
+    ("gpus", "words", "ranks"),
+    [(LAST, "", [0]), (LAST_OF_THREE, "", [0, 1]), (LAST_OF_THREE, "--multi_gpu", [0, 1])],
     ids=str,
 )
-def test_ranks_are_given_a_list_of_gpus_only_where_they_need_one(gpus, words, ranks, visible):
-    assert on(gpus, launched, words)[0] == (ranks, visible)
+def test_no_rank_starts_on_an_integrated_gpu_that_comes_last(gpus, words, ranks):
+    assert on(gpus, launched, words)[0] == (ranks, len(gpus))
+
+
+@pytest.mark.parametrize("words", ["", "--multi_gpu", "--num_processes 2"])
+@pytest.mark.parametrize(("gpus", "discrete"), [(FIRST_OF_THREE, "1,2"), (MIDDLE, "0,2")], ids=str)
+def test_the_launcher_never_renumbers_gpus_and_names_the_variable_instead(gpus, discrete, words):
+    def check():
+        ranks, environment = planned_launch(*words.split())
+        return ranks, {name for name in environment if name.endswith("VISIBLE_DEVICES")}
+
+    found, [warning] = on(gpus, check)
+    assert found == on(gpus, check, stock=True)[0] == (2 if "2" in words else 3, set())
+    assert f"start the job with HIP_VISIBLE_DEVICES={discrete}." in warning
 
 
 @pytest.mark.parametrize(

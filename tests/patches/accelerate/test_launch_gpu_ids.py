@@ -79,8 +79,8 @@ def changes(variables, gpu_ids, machines=1, ranks=1):
 )
 def test_narrows_the_allocation(python, variables, gpu_ids, becomes):
     assert python.call(changes, variables, gpu_ids) == [{HIP: becomes}] * 3
-    assert python.output.count(f"INFO:hf_rocm_patches:hf_rocm_patches: launch-gpu-ids: set {HIP}={becomes} ") == 1
-    assert "WARNING:hf_rocm_patches" not in python.output
+    assert python.output.count(f"WARNING:hf_rocm_patches:hf_rocm_patches: launch-gpu-ids: set {HIP}={becomes} ") == 1
+    assert python.output.count("WARNING:hf_rocm_patches") == 1
 
 
 @pytest.mark.parametrize(
@@ -108,13 +108,13 @@ def test_warns_and_changes_nothing(python, variables, gpu_ids, why):
 )
 def test_warns_on_any_node_where_the_ids_can_be_read_both_ways(python, variables, words):
     assert python.call(changes, variables | {"SLURM_PROCID": "1"}, "2,3") == [{HIP: "2,3"}] * 3
-    assert python.output.count("WARNING:hf_rocm_patches") == 1
     assert words in python.output
 
 
-def test_warns_where_ranks_now_share_a_gpu(python):
-    assert python.call(changes, {"HIP": EIGHT}, "4,5", ranks=8) == [{HIP: "4,5"}] * 3
-    assert "8 ranks share GPUs" in python.output
+@pytest.mark.parametrize("ranks", [3, 8])
+def test_ranks_that_have_a_gpu_each_on_stock_are_not_made_to_share(python, ranks):
+    assert python.call(changes, {"HIP": EIGHT}, "4,5", ranks=ranks)[0] == {}
+    assert f"too few GPUs for {ranks} ranks" in python.output
 
 
 def test_warns_of_the_machines_numbers_under_rocr(python):
@@ -124,11 +124,14 @@ def test_warns_of_the_machines_numbers_under_rocr(python):
 
 @pytest.mark.parametrize(
     ("variables", "gpu_ids"),
-    [({}, "4,5"), ({"CUDA": "0"}, "4,5"), ({"HIP": "6,7"}, "all"), ({"ROCR": "6,7"}, None), ({"HIP": "6,7"}, "0,1")],
+    [
+        *(({}, "4,5"), ({"CUDA": "0"}, "4,5"), ({"HIP": "6,7"}, "all"), ({"ROCR": "6,7"}, None)),
+        *(({"HIP": "6,7"}, "0,1"), ({"HIP": "1,0"}, "0,1"), ({"ROCR": "6,7"}, "0,1"), ({"ROCR": "6,7"}, "1,0")),
+    ],
 )
 def test_is_silent_where_stock_is_right(python, variables, gpu_ids):
     assert python.call(changes, variables, gpu_ids) == [{}] * 3
-    assert "hf_rocm_patches:" not in python.output
+    assert "WARNING:hf_rocm_patches" not in python.output
 
 
 def test_of_multi_node_launches_only_deepspeed_is_left_alone(python):

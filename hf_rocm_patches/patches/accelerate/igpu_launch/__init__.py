@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hf_rocm_patches.engine import ROCM, Evidence, Patch, Releases, warn
-from hf_rocm_patches.hardware.desktop import Desktop, may_be_mixed_desktop, mixed_desktop
+from hf_rocm_patches.hardware.desktop import may_be_mixed_desktop, mixed_desktop
 from hf_rocm_patches.patches._calls import argument
 from hf_rocm_patches.patches.accelerate import ACCELERATE
 
@@ -16,18 +16,25 @@ def validate_launch_command(original: Callable[..., Any], /, *args: Any, **kwarg
     desktop = mixed_desktop() if _leaves_the_gpus_open(options) else None
     if desktop is None:
         return original(*args, **kwargs)
-    asked = options.num_processes
-    ranks = asked or len(desktop.discrete)
-    if ranks > len(desktop.discrete) or (options.multi_gpu and ranks < 2):
+    asked, ranks, stock = options.num_processes, len(desktop.discrete), desktop.gpu_count
+    if (asked or 0) > ranks or (options.multi_gpu and ranks < 2):
         return original(*args, **kwargs)  # It takes the integrated GPU to give the user what they asked for.
-    options.num_processes = ranks
-    # Rank n takes cuda:n. Where those are the discrete GPUs already, the ranks see every GPU under its own number.
-    if min(desktop.integrated) < ranks:
-        options.gpu_ids = ",".join(map(str, desktop.discrete))
-    result = original(*args, **kwargs)
-    if asked is None or options.gpu_ids:
-        warn(PATCH.id, _what_changed(desktop, fewer_ranks=asked is None, gpu_ids=options.gpu_ids))
-    return result
+    rank_on_integrated = min(desktop.integrated)  # Rank n takes cuda:n.
+    if rank_on_integrated >= ranks and asked is None:
+        options.num_processes = ranks
+        warn(
+            PATCH.id,
+            f"no rank starts on {desktop.integrated_gpu}. The number of ranks is {ranks} and not {stock}, so the "
+            f"global batch is {ranks}/{stock} as large. --num_processes {stock} uses every GPU",
+        )
+    elif rank_on_integrated < (asked or ranks):
+        # Hiding it would renumber the others, under a script that may be choosing among them itself.
+        warn(
+            PATCH.id,
+            f"rank {rank_on_integrated} will take {desktop.integrated_gpu}, unless the script chooses otherwise. "
+            f"To keep to {desktop.discrete_gpus}, start the job with {desktop.discrete_only}",
+        )
+    return original(*args, **kwargs)
 
 
 def _leaves_the_gpus_open(options: object) -> bool:
@@ -45,16 +52,6 @@ def _leaves_the_gpus_open(options: object) -> bool:
     )
 
 
-def _what_changed(desktop: Desktop, *, fewer_ranks: bool, gpu_ids: str | None) -> str:
-    message = f"no rank starts on {desktop.integrated_gpu}"
-    if fewer_ranks:
-        ranks, stock = len(desktop.discrete), desktop.gpu_count
-        message += f". The number of ranks is {ranks} and not {stock}, so the global batch is {ranks}/{stock} as large"
-    if gpu_ids:
-        message += f". As with --gpu_ids {gpu_ids}, the script sees only {desktop.discrete_gpus}, numbered from 0"
-    return f"{message}. --gpu_ids all uses every GPU"
-
-
 PATCH = Patch(
     id="igpu-launch",
     summary="Keep accelerate launch off the integrated GPU beside a discrete one",
@@ -69,8 +66,4 @@ PATCH = Patch(
     cause="Without a config, the launcher starts one rank for each GPU that ROCm lists.",
     upstream="https://github.com/unslothai/unsloth/issues/8792",
     wraps={"accelerate.commands.launch:_validate_launch_command": validate_launch_command},
-    relies_on=(
-        "accelerate.utils.launch:prepare_simple_launcher_cmd_env",
-        "accelerate.utils.launch:prepare_multi_gpu_env",
-    ),
 )

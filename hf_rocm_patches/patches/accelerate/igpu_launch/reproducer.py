@@ -22,7 +22,7 @@ def planned_launch(*words: str) -> tuple[int, dict[str, str]]:
 
 def run() -> str:
     os.environ["HF_HOME"] = os.getcwd()  # Away from the user's own default config.
-    fake_desktop(["gfx1036", "gfx1100"])
+    fake_desktop(["gfx1100", "gfx1036"])
     ranks, environment = planned_launch()
     used = [gpu.arch for gpu in visible_gpus(environment) or ()][:ranks]
     if "gfx1036" in used:

@@ -13,15 +13,23 @@ def select_gpus(environment: dict[str, str], gpu_ids: str, *, ranks: str) -> Non
     if variable != HIP and ROCR not in environment:
         return
     chosen = _choose(gpu_ids, listed if variable == HIP else None, environment.get(ROCR))
+    # Under ROCR_ alone HIP obeys CUDA_, and only torch's count is wrong: not even that where every GPU is chosen.
+    if chosen and variable != HIP and len(chosen) == len(environment[ROCR].split(",")):
+        return
     if chosen and (value := ",".join(chosen)) != environment.get(HIP):
-        environment[HIP] = environment[CUDA] = value
-        change = f"set {HIP}={value} for --gpu_ids {gpu_ids}"
-        if ranks.isdecimal() and int(ranks) > len(chosen):  # By default there is one for each GPU of the allocation.
-            _warn(f"{change}, so {ranks} ranks share GPUs: lower --num_processes")
+        if variable == HIP and ranks.isdecimal() and len(chosen) < min(int(ranks), len(_entries(listed))):
+            # RCCL refuses ranks that share a GPU. By default there is one for each GPU of the allocation.
+            _warn(
+                f"--gpu_ids {gpu_ids} names too few GPUs for {ranks} ranks, so the job keeps all of {HIP}={listed}. "
+                "To use fewer, lower --num_processes"
+            )
         else:
-            inform(PATCH.id, change)
-    elif variable == HIP and CUDA in environment:
-        environment[CUDA] = environment[HIP]  # HIP ignores it, and Ray refuses to start where the two differ.
+            environment[HIP] = environment[CUDA] = value
+            _warn(f"set {HIP}={value} for --gpu_ids {gpu_ids}")
+            return
+    if variable == HIP and environment.get(CUDA, environment[HIP]) != environment[HIP]:
+        environment[CUDA] = environment[HIP]
+        inform(PATCH.id, f"gave {CUDA}, which HIP ignores, the value of {HIP}, since Ray refuses two that differ")
 
 
 def _choose(gpu_ids: str, hip: str | None, rocr: str | None) -> list[str] | None:
@@ -33,8 +41,10 @@ def _choose(gpu_ids: str, hip: str | None, rocr: str | None) -> list[str] | None
         return None
     chosen = wanted
     if hip is not None:
-        entries = list(dict.fromkeys(itertools.takewhile(_is_id, hip.split(","))))  # As far as HIP reads.
+        entries = _entries(hip)
         as_ids, as_positions = _readings(wanted, entries)
+        if as_positions == entries and as_ids:
+            return entries  # It has those GPUs already, and they keep their numbers.
         if not (chosen := as_ids or as_positions):
             _warn(f"{option} has no effect: it reaches outside {HIP}={hip}, which stays as it is")
             return None
@@ -51,6 +61,11 @@ def _choose(gpu_ids: str, hip: str | None, rocr: str | None) -> list[str] | None
         elif hip is None and as_ids and as_positions and set(as_ids) != set(as_positions):
             _warn_of_two_readings(option, f"{ROCR}={rocr}", taken=as_positions, other=as_ids)
     return chosen
+
+
+def _entries(hip: str) -> list[str]:
+    """As far as HIP reads."""
+    return list(dict.fromkeys(itertools.takewhile(_is_id, hip.split(","))))
 
 
 def _readings(wanted: list[str], entries: list[str]) -> tuple[list[str], list[str]]:

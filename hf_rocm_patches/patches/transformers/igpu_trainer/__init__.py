@@ -17,10 +17,18 @@ def setup_devices(original: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
 
 
 def trainer_init(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    from hf_rocm_patches.patches.transformers.igpu_trainer.placement import following_the_model
+    from hf_rocm_patches.patches.transformers.igpu_trainer.placement import following
 
-    with following_the_model(argument(args, kwargs, 1, "model"), argument(args, kwargs, 2, "args")):
+    with following(argument(args, kwargs, 1, "model"), argument(args, kwargs, 2, "args")):
         return original(*args, **kwargs)
+
+
+def call_model_init(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    from hf_rocm_patches.patches.transformers.igpu_trainer.placement import reconsider
+
+    model = original(*args, **kwargs)
+    reconsider(model, argument(args, kwargs, 0, "self").args)
+    return model
 
 
 def wrap_model(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -48,6 +56,7 @@ PATCH = Patch(
     wraps={
         "transformers.training_args:TrainingArguments._setup_devices": setup_devices,
         "transformers.trainer:Trainer.__init__": trainer_init,
+        "transformers.trainer:Trainer.call_model_init": call_model_init,
         "transformers.trainer:Trainer._wrap_model": wrap_model,
     },
 )

@@ -9,11 +9,10 @@ import torch
 
 from hf_rocm_patches.engine import warn
 from hf_rocm_patches.hardware.desktop import Desktop, mixed_desktop
-from hf_rocm_patches.hardware.masks import HIP
 from hf_rocm_patches.patches.transformers.igpu_trainer import PATCH
 
 _FIRST_GPU = torch.device("cuda", 0)
-_model_is_on_first_gpu = ContextVar("model_is_on_first_gpu", default=False)
+_model = ContextVar[Any]("model", default=None)
 
 
 def keep_to_discrete_gpus(arguments: Any, device: Any) -> Any:
@@ -24,30 +23,36 @@ def keep_to_discrete_gpus(arguments: Any, device: Any) -> Any:
     first_discrete = torch.device("cuda", desktop.discrete[0])
     if arguments.distributed_state.device not in (torch.device("cuda"), first_discrete):
         return device  # The user's choice, through ACCELERATE_TORCH_DEVICE.
-    if 0 in desktop.integrated and _model_is_on_first_gpu.get():
-        return _stay_on_integrated_gpu(arguments, desktop)
+    if _script_has_chosen(_model.get(), desktop):
+        return device
     arguments._n_gpu = count = len(desktop.discrete)
     warn(
         PATCH.id,
         f"Trainer uses {desktop.discrete_gpus} and leaves out {desktop.integrated_gpu}. With DataParallel's share for "
         f"that GPU gone, the global batch is {count} times the per-device batch, and not {desktop.gpu_count} times",
     )
-    return device if device == first_discrete else _move(arguments, first_discrete)
+    if device != first_discrete:
+        _set_devices(arguments, first_discrete)
+    return first_discrete
 
 
 @contextmanager
-def following_the_model(model: Any, arguments: Any) -> Iterator[None]:
-    """A model that the user has put on cuda:0 trains there, as it does on stock. It may not be movable."""
-    is_module = issubclass(type(model), torch.nn.Module)
-    is_on_first_gpu = is_module and any(parameter.device == _FIRST_GPU for parameter in model.parameters())
-    cache = _device_cache(arguments) if is_on_first_gpu else None
-    if cache and (desktop := _narrowed_on(arguments)) and 0 in desktop.integrated:
-        vars(arguments)[cache] = _stay_on_integrated_gpu(arguments, desktop)
-    token = _model_is_on_first_gpu.set(is_on_first_gpu)  # For the arguments that Trainer makes where it is given none.
+def following(model: Any, arguments: Any) -> Iterator[None]:
+    reconsider(model, arguments)
+    token = _model.set(model)  # For the arguments that Trainer makes where it is given none.
     try:
         yield
     finally:
-        _model_is_on_first_gpu.reset(token)
+        _model.reset(token)
+
+
+def reconsider(model: Any, arguments: Any) -> None:
+    """The arguments were made before the model was known."""
+    cache = _device_cache(arguments)
+    if cache and (desktop := _narrowed_on(arguments)) and _script_has_chosen(model, desktop):
+        arguments._n_gpu = desktop.gpu_count
+        vars(arguments)[cache] = _FIRST_GPU
+        _set_devices(arguments, torch.device("cuda"))
 
 
 def replicate_on_discrete_gpus(wrapped: Any, arguments: Any) -> Any:
@@ -56,6 +61,21 @@ def replicate_on_discrete_gpus(wrapped: Any, arguments: Any) -> Any:
     if desktop and len(wrapped.device_ids) == desktop.gpu_count:
         return torch.nn.DataParallel(wrapped.module, device_ids=desktop.discrete)
     return wrapped
+
+
+def _script_has_chosen(model: Any, desktop: Desktop) -> bool:
+    """What is on the integrated GPU already, such as a loss's weights, would not follow Trainer to another."""
+    parameters = model.parameters() if issubclass(type(model), torch.nn.Module) else ()
+    in_use = 0 in desktop.integrated and (
+        torch.cuda.memory_allocated(0) > 0 or any(parameter.device == _FIRST_GPU for parameter in parameters)
+    )
+    if in_use:
+        warn(
+            PATCH.id,
+            f"the script has put tensors on {desktop.integrated_gpu}, so Trainer keeps its own choice of GPUs and of "
+            f"batch. To train on {desktop.discrete_gpus}, start the job with {desktop.discrete_only}",
+        )
+    return in_use
 
 
 def _narrowed_on(arguments: Any) -> Desktop | None:
@@ -74,18 +94,11 @@ def _device_cache(arguments: Any) -> str | None:
     return next((name for name in names if name in getattr(arguments, "__dict__", ())), None)
 
 
-def _stay_on_integrated_gpu(arguments: Any, desktop: Desktop) -> torch.device:
-    arguments._n_gpu = 1
-    warn(
-        PATCH.id,
-        f"the model was put on {desktop.integrated_gpu}, so Trainer works there after all, without DataParallel: the "
-        f"global batch is the per-device batch. To train on {desktop.discrete_gpus}, start the job with "
-        f"{HIP}={','.join(map(str, desktop.discrete))}",
-    )
-    return _move(arguments, _FIRST_GPU)
+def _set_devices(arguments: Any, device: torch.device) -> None:
+    """accelerate refuses a quantized model on cuda:1 while its own device is "cuda"."""
+    from accelerate.state import AcceleratorState
 
-
-def _move(arguments: Any, device: torch.device) -> torch.device:
-    torch.cuda.set_device(device)  # As transformers does for its own choice.
-    arguments.distributed_state.device = device  # accelerate refuses a quantized model on cuda:1 while this is "cuda".
-    return device
+    torch.cuda.set_device(device.index or 0)  # As transformers does for its own choice.
+    arguments.distributed_state.device = device
+    if "device" in AcceleratorState._shared_state:  # A copy, taken when an Accelerator was made.
+        AcceleratorState._shared_state["device"] = device

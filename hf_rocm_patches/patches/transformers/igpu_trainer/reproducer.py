@@ -7,17 +7,16 @@ from hf_rocm_patches.testing.desktop import fake_desktop
 from hf_rocm_patches.testing.gpu_tensors import pretend_gpu_tensors
 
 
-def trainer_for_model_on(device: str | None, arguments: Any) -> Any:
+def model_on(device: str | None) -> Any:
     """Nothing can be moved to a simulated GPU: the model is empty, or is on `device` and quantized."""
     import torch
-    from transformers import Trainer
 
     model = torch.nn.Identity()
     if device:
         model.quantization_method = "bitsandbytes"
         with pretend_gpu_tensors():
             model.weight = torch.nn.Parameter(torch.empty(1, device=device), requires_grad=False)
-    return Trainer(model, arguments)
+    return model
 
 
 def gpus_used_by(trainer: Any) -> list[int]:
@@ -27,18 +26,16 @@ def gpus_used_by(trainer: Any) -> list[int]:
 
 def run() -> str:
     fake_desktop(["gfx1036", "gfx1100", "gfx1100"])
-    from transformers import TrainingArguments
+    from transformers import Trainer, TrainingArguments
 
     arguments = TrainingArguments("output", per_device_train_batch_size=4, report_to=[])
-    trainer = trainer_for_model_on(None, arguments)
+    trainer = Trainer(model_on(None), arguments)
     if 0 in (used := gpus_used_by(trainer)):
         raise BugReproduced(f"Trainer uses the GPUs {used}, of which 0 is integrated")
     found = (used, str(arguments.device), str(trainer.accelerator.device), arguments.train_batch_size)
     if found != ([1, 2], "cuda:1", "cuda:1", 8):
         raise AssertionError(f"the GPUs, Trainer's and accelerate's device and the batch are {found}")
-    if (used := gpus_used_by(trainer_for_model_on("cuda:0", arguments))) != [0]:
-        raise AssertionError(f"a model that was put on cuda:0 is run on {used}")
-    return "Trainer uses the two Radeons, unless the model was put on the integrated GPU"
+    return "Trainer uses the two Radeons"
 
 
 REPRODUCER = Reproducer(run=run, requires=("accelerate",), preload=TORCH, side_by_side=True)
