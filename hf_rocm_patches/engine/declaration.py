@@ -109,6 +109,7 @@ class Patch:
     fingerprints: "str | os.PathLike[str] | None" = None
     could_act: Callable[[], bool] | None = None
     on_import: Callable[[], None] | None = None
+    on_revert: Callable[[], None] | None = None
 
     def __post_init__(self) -> None:
         if not re.fullmatch(ID_PATTERN, self.id):

@@ -68,6 +68,8 @@ class Registry:
         with _lock:
             layers = [it for patch in chosen if self._switches[patch.id].on for it in self._layers[patch.id].values()]
             for patch in chosen:
+                if patch.on_revert and self._switches[patch.id].on:
+                    patch.on_revert()
                 self._choices[patch.id] = self._switches[patch.id].on = False
         for layer in layers:
             if isinstance(layer, ModulesLayer):

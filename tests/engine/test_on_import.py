@@ -20,3 +20,9 @@ def test_its_error_costs_that_patch_alone(site):
     site.declare(SETTING.format("broken", "lambda: 1 / 0"), "patch()", head=HEAD)
     result = site.run("from toy.sub.core import work\nprint(work(), status('broken').state)")
     assert result.stdout == "fixed(stock) failed\n" and "ZeroDivisionError" in result.stderr
+
+
+def test_on_revert_undoes_it_once(site):
+    site.declare(SETTING.format("toy-fix", "lambda: print('ran'), on_revert=lambda: print('undone')"), head=HEAD)
+    assert site.run("import toy\nhf_rocm_patches.revert()\nhf_rocm_patches.revert()").stdout == "ran\nundone\n"
+    assert site.run("hf_rocm_patches.revert()\nimport toy").stdout == ""
