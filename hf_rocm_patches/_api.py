@@ -1,9 +1,9 @@
 """The names that `hf_rocm_patches` exports."""
 
-from hf_rocm_patches._activation import install_crash_hint
 from hf_rocm_patches.engine import PatchStatus
 from hf_rocm_patches.engine.registry import registry
 from hf_rocm_patches.hardware import is_amdsmi_available, is_cdna, is_rdna, is_rocm_available
+from hf_rocm_patches.startup.activation import install_crash_hint, watch_the_end
 
 __all__ = ["PatchStatus", "apply", "is_amdsmi_available", "is_cdna", "is_rdna", "is_rocm_available", "revert", "status"]
 
@@ -15,6 +15,7 @@ def apply(*ids: str) -> list[PatchStatus]:
     and nothing is applied.
     """
     statuses = registry().apply(ids)
+    watch_the_end()
     if not ids:
         install_crash_hint()
     return statuses

@@ -9,13 +9,18 @@ if TYPE_CHECKING:
 
 # torch and the libraries' folders, in whose names `_` may stand for a dot. Emptied once the engine has taken over.
 # The finder stays: removing it mid-import makes Python skip the next one.
-watched = {"torch", *os.listdir(__file__.rpartition("_boot")[0] + "patches")}
+watched = {"torch"}
+failures = []
 
 
 # As a class, a meta-path finder. As an instance, a stand-in for the loader of one watched package.
 class Trigger:
     def __getattr__(self, name: str) -> "Any":
         return getattr(object.__getattribute__(self, "_loader"), name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._loader.__class__
 
     @staticmethod
     def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "Any":
@@ -37,13 +42,14 @@ class Trigger:
             elif module.__name__ == "torch":
                 continue
             # The engine is imported here and not in find_spec, which runs under Python's global import lock.
-            if watched and not switched_off():
+            if not failures and not switched_off():
                 try:
-                    from hf_rocm_patches._activation import notice
+                    from hf_rocm_patches.startup.activation import notice
 
                     if notice(module, has_run):
                         watched.clear()
                 except Exception as error:  # noqa: BLE001 - a broken install of ours must not fail the user's import
+                    failures.append(repr(error))
                     watched.clear()
                     import logging
 
@@ -56,7 +62,16 @@ def switched_off() -> bool:
 
 def install() -> None:
     if Trigger not in sys.meta_path and not switched_off():
+        folder = __file__.rpartition("_boot")[0] + "patches"
+        try:
+            watched.update(os.listdir(folder))
+        except OSError:  # In a zip file.
+            watched.update(found.name for found in __import__("pkgutil").iter_modules([folder]))
         sys.meta_path.insert(0, Trigger)
 
 
+if "HF_ROCM_PATCHES_SET" in os.environ:
+    from hf_rocm_patches.engine.environment import take_back
+
+    take_back()
 install()  # Here, since a call in the .pth file would be compiled at every start.

@@ -27,5 +27,5 @@ def why_not_automatic() -> str | None:
 
 def activating_environment(environment: Mapping[str, str]) -> dict[str, str]:
     """`environment`, changed so that every Python started in it installs the trigger, .pth file or not."""
-    startup = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "_startup")
+    startup = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "startup", "site")
     return {**environment, "PYTHONPATH": os.pathsep.join(filter(None, [startup, environment.get("PYTHONPATH")]))}

@@ -110,6 +110,7 @@ class Patch:
     could_act: Callable[[], bool] | None = None
     on_import: Callable[[], None] | None = None
     on_revert: Callable[[], None] | None = None
+    bypasses: bool = False
 
     def __post_init__(self) -> None:
         if not re.fullmatch(ID_PATTERN, self.id):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from packaging.version import InvalidVersion, Version
 
 from hf_rocm_patches.engine.declaration import ROCM, Carry, Patch
-from hf_rocm_patches.engine.states import State
+from hf_rocm_patches.engine.status import State
 from hf_rocm_patches.hardware import is_rocm_available
 
 
@@ -44,7 +44,7 @@ def pin_obstacle(patch: Patch, installed: str, *, forced: bool = False) -> Verdi
         newer = f"is newer than the last tested series, {last.major}.{last.minor}"
         if patch.carry in (None, Carry.NEVER):
             return untested(newer)
-        from hf_rocm_patches.engine.carrying import why_not_carried_here
+        from hf_rocm_patches.engine.carrying.rules import why_not_carried_here
 
         if why_not := why_not_carried_here(patch, version):
             return untested(f"{newer}, and {why_not}")

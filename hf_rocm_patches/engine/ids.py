@@ -33,12 +33,20 @@ def resolve(typed: str, known: Collection[str]) -> str:
     raise UnknownPatchError(f"unknown patch {typed!r}" + "".join(f"; did you mean {name!r}?" for name in nearest))
 
 
+def is_listed(patch_id: str, variable: str) -> bool:
+    return patch_id in map(as_written, _typed_in(variable))
+
+
 def listed_in(variable: str, known: Collection[str]) -> set[str]:
     """The known ids in an environment variable. Each unknown one costs a warning."""
     ids = set()
-    for typed in re.findall(r"[^,\s]+", os.environ.get(variable, "")):
+    for typed in _typed_in(variable):
         try:
             ids.add(resolve(typed, [*known, *RESERVED]))
         except UnknownPatchError as error:
             say(logging.WARNING, f"{variable} names an {error}")
     return ids
+
+
+def _typed_in(variable: str) -> list[str]:
+    return re.findall(r"[^,\s]+", os.environ.get(variable, ""))

@@ -6,25 +6,22 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
-from hf_rocm_patches.engine import hooks, ids
+from hf_rocm_patches.engine import ids
 from hf_rocm_patches.engine.activation import why_not_automatic
-from hf_rocm_patches.engine.bodies import ModulesLayer, before_package_runs
 from hf_rocm_patches.engine.catalogue import Catalogue, catalogue
-from hf_rocm_patches.engine.declaration import ROCM, Patch, Unloadable
+from hf_rocm_patches.engine.declaration import Patch, Unloadable
 from hf_rocm_patches.engine.gating import Verdict, is_carried, obstacle
-from hf_rocm_patches.engine.installed import release_of
-from hf_rocm_patches.engine.keeping import keep_our_modules
-from hf_rocm_patches.engine.log import say, say_here
-from hf_rocm_patches.engine.reimports import whenever_run_again
-from hf_rocm_patches.engine.states import State
+from hf_rocm_patches.engine.imports import hooks
+from hf_rocm_patches.engine.imports.keeping import keep_our_modules
+from hf_rocm_patches.engine.imports.runs import after_each_run, before_each_run
+from hf_rocm_patches.engine.installed import is_namesake, release_of
+from hf_rocm_patches.engine.log import has_acted, say, say_here
+from hf_rocm_patches.engine.status import PatchStatus, State
 from hf_rocm_patches.engine.targets import Modules, Target
-from hf_rocm_patches.engine.wrapping import Layer, MissingTargetError, Switch
-from hf_rocm_patches.hardware import is_rocm_available
-
-if TYPE_CHECKING:
-    from hf_rocm_patches.engine.status import PatchStatus
+from hf_rocm_patches.engine.wrapping.layer import Layer, MissingTargetError, Switch
+from hf_rocm_patches.engine.wrapping.modules_layer import ModulesLayer
+from hf_rocm_patches.hardware.modules import spec_of
 
 # Held only while no library is imported: a thread that is importing one waits for it inside that import.
 _lock = threading.RLock()
@@ -39,6 +36,7 @@ class Registry:
         self._switches = defaultdict[str, Switch](Switch)
         self._failures: dict[str, str] = {}
         self._warned_releases: set[tuple[str, str | None]] = set()
+        self._namesakes: dict[str, tuple[object, bool]] = {}
         self._activated = False
         # Another package's patch may be for a library that is in use already, by the program or by torch itself.
         self._late = bool(patches.declared_elsewhere)
@@ -51,7 +49,7 @@ class Registry:
                 self._watch(package, partial(self.patches.patches_for, package), may_be_namespace=not is_ours)
             self._activated = True
 
-    def apply(self, typed_ids: Sequence[str]) -> list["PatchStatus"]:
+    def apply(self, typed_ids: Sequence[str]) -> list[PatchStatus]:
         chosen = self.select(typed_ids)
         by_package = defaultdict[str, list[Patch]](list)
         for patch in chosen:
@@ -63,7 +61,7 @@ class Registry:
             self._watch(package, wanted.copy, may_be_namespace=True)
         return [self.status_of(patch) for patch in chosen]
 
-    def revert(self, typed_ids: Sequence[str]) -> list["PatchStatus"]:
+    def revert(self, typed_ids: Sequence[str]) -> list[PatchStatus]:
         chosen = self.select(typed_ids)
         with _lock:
             layers = [it for patch in chosen if self._switches[patch.id].on for it in self._layers[patch.id].values()]
@@ -76,7 +74,7 @@ class Registry:
                 layer.catch_up()
         return [self.status_of(patch) for patch in chosen]
 
-    def status(self) -> list["PatchStatus"]:
+    def status(self) -> list[PatchStatus]:
         return [self.status_of(patch) for patch in self.patches.values()]
 
     def select(self, typed_ids: Sequence[str]) -> list[Patch]:
@@ -84,9 +82,7 @@ class Registry:
         chosen = dict.fromkeys(ids.resolve(typed, self.patches) for typed in typed_ids) or self.patches
         return [self.patches[patch_id] for patch_id in chosen]
 
-    def status_of(self, patch: Patch) -> "PatchStatus":
-        from hf_rocm_patches.engine.status import PatchStatus  # Most jobs never ask.
-
+    def status_of(self, patch: Patch) -> PatchStatus:
         state, reason = self._verdict(patch)
         pin, installed = patch.releases, release_of(patch.subject)
         if state in (State.ACTIVE, State.READY):
@@ -105,6 +101,7 @@ class Registry:
             tested_through=pin.tested_through,
             evidence=patch.evidence.value,
             upstream=patch.upstream,
+            acted=has_acted(patch.id),
         )
 
     def is_missed(self, patch: Patch) -> bool:
@@ -112,14 +109,33 @@ class Registry:
         found = self._obstacle(patch)
         return found is not None and found.state is State.UNTESTED and _could_act(patch)
 
+    def is_forced(self, patch: Patch) -> bool:
+        """Whether it is on only because the user forces it on an untested release."""
+        return not self._obstacle(patch) and bool(obstacle(patch, release_of(patch.subject), forced=False))
+
+    def replacement_of(self, patch: Patch) -> str | None:
+        """Says which of its targets no longer leads to it."""
+        name = next(filter(None, (layer.bypassed_at() for layer in self._live_layers(patch))), None)
+        return name and f"something else replaced {name}"
+
+    def switch_of(self, patch_id: str) -> Switch:
+        return self._switches[patch_id]
+
+    def originals_of(self, patch: Patch) -> dict[Target, object]:
+        """What each of its wrappers stands around."""
+        with _lock:
+            return {it.target: it.original for it in self._layers[patch.id].values() if isinstance(it, Layer)}
+
+    def _live_layers(self, patch: Patch) -> list[Layer | ModulesLayer]:
+        with _lock:
+            return [layer for layer in self._layers[patch.id].values() if layer.target.module in sys.modules]
+
     def _verdict(self, patch: Patch) -> Verdict:
         if patch.id in self._failures:
             return Verdict(State.FAILED, self._failures[patch.id])
-        with _lock:
-            layers = [layer for layer in self._layers[patch.id].values() if layer.target.module in sys.modules]
-        if layers and self._switches[patch.id].on:
-            if name := next(filter(None, (layer.bypassed_at() for layer in layers)), None):
-                return Verdict(State.OVERRIDDEN, f"something else replaced {name}")
+        if (layers := self._live_layers(patch)) and self._switches[patch.id].on:
+            if replaced := self.replacement_of(patch):
+                return Verdict(State.OVERRIDDEN, replaced)
             return Verdict(State.ACTIVE, f"wraps {', '.join(layer.target.name for layer in layers)}")
         if patch.on_import and self._switches[patch.id].on:
             return Verdict(State.ACTIVE, f"ran when {patch.subject.package} was imported")
@@ -134,6 +150,8 @@ class Registry:
             return Verdict(State.FAILED, patch.cause)
         if choice is False:
             return Verdict(State.DISABLED, "reverted")
+        if self._is_namesake(patch):
+            return Verdict(State.ABSENT, f"the module {patch.subject.package} in use is not {patch.subject.name}")
         found = obstacle(patch, release_of(patch.subject), forced=forced)
         if choice is None and (found is None or found.state is State.UNTESTED):
             if not self._is_default(patch):
@@ -141,6 +159,15 @@ class Registry:
             if self.why_not_automatic and found is None:
                 return Verdict(State.DISABLED, "activation is off; see apply()")
         return found
+
+    def _is_namesake(self, patch: Patch) -> bool:
+        package = patch.subject.package
+        if (spec := spec_of(package)) is None:
+            return False
+        if self._namesakes.get(package, (None,))[0] is not spec:
+            known = [target.module for other in self.patches.patches_for(package) for target in other.ground]
+            self._namesakes[package] = (spec, is_namesake(patch.subject, known))
+        return self._namesakes[package][1]
 
     def _is_default(self, patch: Patch) -> bool:
         return not patch.opt_in or patch.id in ids.listed_in(ids.ENABLE, self.patches)
@@ -150,11 +177,11 @@ class Registry:
             if patches := load():
                 self._contained(patches, partial(self._hook_targets, package, patches))
 
-        before_package_runs(package, lambda: self._hook_early_targets(load()))
+        before_each_run(package, lambda: self._hook_early_targets(load()))
         if may_be_namespace and hooks.is_namespace(package):
             finished()
         else:
-            hooks.when_package_imported(package, finished)
+            hooks.when_imported(package, finished)
 
     def _hook_early_targets(self, patches: list[Patch]) -> None:
         for patch in patches:
@@ -166,12 +193,11 @@ class Registry:
 
     def _hook_targets(self, package: str, patches: list[Patch]) -> None:
         self._warn_of_idle(patches)
-        idle = [patch for patch in patches if patch.needs is ROCM and not is_rocm_available()]
-        whenever_run_again(package, None, partial(self._contained, patches, partial(self._warn_of_idle, patches)))
+        after_each_run(package, None, partial(self._contained, patches, partial(self._warn_of_idle, patches)))
         for patch in patches:
             for target in patch.fixes:
                 install = partial(self._contained, [patch], partial(self._install, patch, target))
-                hooks.when_module_imported(target.module, package, install, likely_needed=patch not in idle)
+                hooks.when_submodule_imported(target.module, package, install)
             self._contained([patch], partial(self._run_on_import, patch))
 
     def _run_on_import(self, patch: Patch) -> None:
@@ -194,8 +220,8 @@ class Registry:
     def _install_after_each_run(self, patch: Patch, target: Target) -> None:
         again = partial(self._contained, [patch], partial(self._install_again, patch, target))
         if not target.early:  # As the first time, the whole package finishes first.
-            again = partial(hooks.when_package_imported, patch.subject.package, again)
-        whenever_run_again(target.module, (patch.id, target), again)
+            again = partial(hooks.when_imported, patch.subject.package, again)
+        after_each_run(target.module, (patch.id, target), again)
 
     def _install(self, patch: Patch, target: Target) -> None:
         if not isinstance(target, Modules):
@@ -216,6 +242,7 @@ class Registry:
                         return
                     raise
                 layers[target].install(late=self._late)
+                self._switches[patch.id].may_bypass = None
             self._switches[patch.id].on = True
             layer = layers[target]
         if isinstance(layer, ModulesLayer):

@@ -1,12 +1,13 @@
 """Which build of torch is installed, asked without importing it."""
 
 import functools
-import importlib.util
 import os
 import re
 import sys
 from collections.abc import Mapping
 from typing import NamedTuple
+
+from hf_rocm_patches.hardware.modules import locate, namespace_of
 
 _HIP_OF_ROCM_10 = (7, 15)
 _BUILD_FLAGS = "share/cmake/Caffe2/Caffe2Targets.cmake"
@@ -48,8 +49,7 @@ class TorchBuild(NamedTuple):
 
 def torch_build() -> TorchBuild | None:
     """None where torch is not installed."""
-    module = sys.modules.get("torch.version")
-    values = vars(module) if module else _read_version_file()
+    values = namespace_of("torch.version") or _read_version_file()
     if "__version__" not in values:
         return None
     return TorchBuild(str(values["__version__"]), values.get("hip"), values.get("cuda"), values.get("rocm"))
@@ -99,10 +99,7 @@ def _major_minor(prefix: str, text: str) -> tuple[int, int] | None:
 
 
 def _package_folder(name: str) -> str | None:
-    try:
-        spec = importlib.util.find_spec(name)
-    except ValueError:  # A stand-in without a spec, as documentation builds put in sys.modules.
-        return None
+    spec = locate(name)
     return os.path.dirname(spec.origin) if spec and spec.origin else None
 
 

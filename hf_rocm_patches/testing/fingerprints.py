@@ -3,10 +3,10 @@
 from packaging.version import Version
 
 from hf_rocm_patches.engine import Patch
-from hf_rocm_patches.engine.carrying import write_fingerprints
+from hf_rocm_patches.engine.carrying.definitions import Source
+from hf_rocm_patches.engine.carrying.fingerprints import write_fingerprints
 from hf_rocm_patches.engine.installed import release_of
-from hf_rocm_patches.engine.modules import locate
-from hf_rocm_patches.engine.source.definitions import Source
+from hf_rocm_patches.hardware.modules import locate
 
 
 def record_fingerprints(patch: Patch) -> None:
@@ -14,4 +14,4 @@ def record_fingerprints(patch: Patch) -> None:
     library, tested, installed = patch.subject, patch.releases.tested_through, release_of(patch.subject)
     if not tested or not installed or Version(Version(installed).public) != Version(tested):
         raise ValueError(f"{patch.id} is tested through {library.name} {tested}, but the installed one is {installed}")
-    write_fingerprints(patch, tested, Source(library.package, locate(library.package)))
+    write_fingerprints(patch, {tested: Source(library.package, locate(library.package))})

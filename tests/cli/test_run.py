@@ -34,9 +34,7 @@ def test_the_command_dies_of_a_signal_that_python_would_ignore():
 
 def test_an_existing_sitecustomize_still_runs_once_even_when_nested(site):
     site.write("sitecustomize.py", "import sys; sys.ran = getattr(sys, 'ran', 0) + 1; mark = 'theirs'")
-    code = (
-        "import sitecustomize, sys; print(sitecustomize.mark, sys.ran, any('_startup' in entry for entry in sys.path))"
-    )
+    code = "import sitecustomize, sys; print(sitecustomize.mark, sys.ran, 'startup/site' in str(sys.path))"
     assert site.cli("run", "--", *RUN, sys.executable, "-c", code).stdout == "theirs 1 False\n"
 
 

@@ -28,6 +28,7 @@ def test_json_has_the_documented_keys(site):
         "tested_through": "1.4.1",
         "evidence": "reproduced",
         "upstream": "https://example.com/1",
+        "acted": False,
     }
 
 

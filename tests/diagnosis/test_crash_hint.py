@@ -12,7 +12,7 @@ from tests.support.machines import write_torch
 
 PREFIX = "hf_rocm_patches hint: "
 MESSAGE = "rocblaslt error: Could not load TensileLibrary_lazy_gfx1101.dat"
-INSTALL = "from hf_rocm_patches import _crash_hint\n_crash_hint.install(); _crash_hint.install()\n"
+INSTALL = "from hf_rocm_patches.startup import crash_hint\ncrash_hint.install(); crash_hint.install()\n"
 FAIL = f"raise RuntimeError({MESSAGE!r})\n"
 REMEDY = f"{PREFIX}export TORCH_BLAS_PREFER_HIPBLASLT=0"
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from hf_rocm_patches.engine import Entry, Target
-from hf_rocm_patches.engine.source.definitions import Source
-from hf_rocm_patches.engine.source.excerpts import ModuleText
-from hf_rocm_patches.engine.source.signatures import accepts_every_call
+from hf_rocm_patches.engine.carrying.definitions import Source
+from hf_rocm_patches.engine.carrying.excerpts import ModuleText
+from hf_rocm_patches.engine.carrying.signatures import accepts_every_call
 
 
 @pytest.fixture

@@ -10,7 +10,8 @@ from packaging.version import Version
 
 import hf_rocm_patches
 from hf_rocm_patches.engine import ROCM, Carry, Entry, Modules
-from hf_rocm_patches.engine.carrying import fingerprints_in, read_fingerprints, why_not_carried
+from hf_rocm_patches.engine.carrying.fingerprints import fingerprints_in, read_fingerprints, read_published
+from hf_rocm_patches.engine.carrying.rules import why_not_carried
 from hf_rocm_patches.engine.declaration import Unloadable
 from hf_rocm_patches.engine.folders import folder_name
 from hf_rocm_patches.patches.builtin import PATCHES
@@ -68,7 +69,13 @@ def test_its_fingerprints_are_current_and_an_unchanged_library_would_carry_it(pa
     assert why_not_carried(patch, tested, found, Version(f"{tested.major}.{tested.minor + 1}"), source) is None
 
 
-@each([patch for patch in PATCHES if not needs_fingerprints(patch)])
+@each([patch for patch in WRAPPING if patch.bypasses])
+def test_one_that_bypasses_knows_its_last_release_for_unedited(patch):
+    found, published = fingerprints_in(source_of(patch.subject, newest_mended(patch)), patch), read_published(patch)
+    assert all(code in published[name] for name, code in found.code.items()), "run python -m tools.matrix fingerprint"
+
+
+@each([patch for patch in PATCHES if not (needs_fingerprints(patch) or patch.bypasses)])
 def test_no_fingerprints_are_left_over(patch):
     assert not Path(patch.fingerprints).exists(), f"run python -m tools.matrix fingerprint {patch.id}"
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from hf_rocm_patches.engine.source.canonical import canonical
+from hf_rocm_patches.engine.carrying.canonical import canonical
 
 _READERS = ("get_device_capability", "get_arch_list", "nvmlDeviceGetCudaComputeCapability")
 _NVIDIA_SMI_QUERY = re.compile(r"query-gpu=\S*compute_cap")

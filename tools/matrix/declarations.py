@@ -1,4 +1,4 @@
-"""What the matrix writes into a patch's folder: its pin, and the fingerprints of its last tested release."""
+"""What the matrix writes into a patch's folder: its pin, and its fingerprints."""
 
 import functools
 import re
@@ -8,10 +8,11 @@ from pathlib import Path
 from packaging.version import Version
 
 from hf_rocm_patches.engine import Carry, Library, Patch, Releases
-from hf_rocm_patches.engine.carrying import write_fingerprints
-from hf_rocm_patches.engine.modules import below
-from hf_rocm_patches.engine.source.definitions import Source
-from tools.matrix.pins import PinError
+from hf_rocm_patches.engine.carrying.definitions import Source
+from hf_rocm_patches.engine.carrying.fingerprints import write_fingerprints
+from hf_rocm_patches.hardware.modules import below
+from tools.matrix.pins import PinError, releases_in
+from tools.matrix.trials import published_releases
 from tools.overlays import files_of
 
 
@@ -40,11 +41,13 @@ def needs_fingerprints(patch: Patch) -> bool:
 
 
 def record_fingerprints(patch: Patch) -> None:
-    if not needs_fingerprints(patch):
+    releases = {Version(str(patch.releases.tested_through))} if needs_fingerprints(patch) else set()
+    if patch.bypasses:
+        releases.update(releases_in(patch.releases, published_releases(patch.subject.name)))
+    if not releases:
         Path(str(patch.fingerprints)).unlink(missing_ok=True)
         return
-    release = str(patch.releases.tested_through)
     try:
-        write_fingerprints(patch, release, source_of(patch.subject, Version(release)))
+        write_fingerprints(patch, {str(release): source_of(patch.subject, release) for release in sorted(releases)})
     except LookupError as error:
         raise PinError(str(error)) from error

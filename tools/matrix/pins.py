@@ -21,15 +21,20 @@ class Point(NamedTuple):
     expected: Finding
 
 
+def releases_in(pin: Releases, published: Sequence[Version]) -> list[Version]:
+    from_since = [release for release in published if Version(pin.since) <= release]
+    if pin.fixed_in:
+        return [release for release in from_since if release < Version(pin.fixed_in)]
+    return [release for release in from_since if release.release[:2] <= Version(str(pin.tested_through)).release[:2]]
+
+
 def points_to_check(pin: Releases, published: Sequence[Version], *, every_release: bool = False) -> list[Point]:
-    since = Version(pin.since)
+    since, inside = Version(pin.since), releases_in(pin, published)
     roles = {since: "since"}
     if pin.fixed_in:
-        inside = [release for release in published if since <= release < Version(pin.fixed_in)]
         roles.setdefault(max(inside, default=since), "last with the bug")
     else:
         tested = Version(pin.tested_through or pin.since)
-        inside = [release for release in published if since <= release and release.release[:2] <= tested.release[:2]]
         roles.setdefault(tested, "tested_through")
         roles.setdefault(max([tested, *inside]), "last of that series")
     if every_release:

@@ -11,7 +11,8 @@ from pathlib import Path
 from packaging.version import Version
 
 from hf_rocm_patches.engine import Carry, Patch, Releases
-from hf_rocm_patches.engine.carrying import fingerprints_in, why_not_carried
+from hf_rocm_patches.engine.carrying.fingerprints import fingerprints_in
+from hf_rocm_patches.engine.carrying.rules import why_not_carried
 from hf_rocm_patches.verification.runner import run_reproducer
 from tools.matrix.declarations import folder_of, source_of, write_pin
 from tools.matrix.records import ReplayStep

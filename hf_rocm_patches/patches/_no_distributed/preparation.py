@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from hf_rocm_patches.engine import Modules
-from hf_rocm_patches.engine.hooks import when_package_imported
+from hf_rocm_patches.engine.imports.hooks import when_imported
 from hf_rocm_patches.patches._no_distributed import has_loaded_distributed
 
 # Too many matches cost nothing but time. A plain `import torch.distributed` works on any build.
@@ -23,7 +23,7 @@ def prepare(patch_id: str, target: Modules, module: ModuleType, *, is_on: Callab
     is_first = not served
     served[patch_id] = (target, is_on)
     if is_first:
-        when_package_imported("torch", _answer_lookups)
+        when_imported("torch", _answer_lookups)
     if not has_begun and _may_import_distributed(module):
         vars(module)["__builtins__"] = _OWN_BUILTINS
 

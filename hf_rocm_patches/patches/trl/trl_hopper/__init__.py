@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import ModuleType
 
 from hf_rocm_patches.engine import ROCM, Carry, Evidence, Modules, Patch, Releases, inform
-from hf_rocm_patches.engine.reimports import whenever_run_again
+from hf_rocm_patches.engine.imports.runs import after_each_run
 from hf_rocm_patches.hardware import device_architecture, may_have_gpu
 from hf_rocm_patches.patches.trl import TRL
 
@@ -26,7 +26,7 @@ def clear_flags(module: ModuleType, *, is_on: Callable[[], bool], has_begun: boo
             namespace.update(dict.fromkeys(raised, False))
             inform(PATCH.id, f"trl is told that {gpu.name} is neither Hopper nor Blackwell")
 
-    whenever_run_again(name, PATCH.id, clear)
+    after_each_run(name, PATCH.id, clear)
     if has_begun:
         clear()
 

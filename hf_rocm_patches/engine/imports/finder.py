@@ -38,6 +38,10 @@ class StandInLoader:
     def __init__(self, loader: Any) -> None:
         self._loader = loader
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # For isinstance.
+        return self._loader.__class__
+
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_loader"), name)
 

@@ -1,74 +1,58 @@
-"""Running a callback when a module has been imported, without importing it and without deadlocks."""
+"""Running a callback when a module has been imported: wrapt's post-import hooks, made safe to use at any moment."""
 
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from typing import Any
 
-from hf_rocm_patches.engine.modules import locate
-from hf_rocm_patches.engine.reimports import once_run
+from hf_rocm_patches.engine.imports.runs import after_next_run
+from hf_rocm_patches.hardware.modules import has_begun, locate, spec_of
 
 Callback = Callable[[], None]
 
 
-def when_package_imported(package: str, callback: Callback) -> None:
-    """For a library's own package, whose parents, if it has any, are namespace packages.
-
-    Every job watches every library, so this does without wrapt, which is slow to load.
-    """
-    _when_imported(package, callback, once_run)
-
-
-def _with_wrapt(module: str, callback: Callback) -> None:
+def when_imported(name: str, callback: Callback) -> None:
+    """For a module whose parents, if it has any, have finished or are namespace packages."""
     import wrapt
 
-    wrapt.register_post_import_hook(lambda _replaced_by_lazy_modules: callback(), module)
-
-
-def _when_imported(name: str, callback: Callback, register: Callable[[str, Callback], None]) -> None:
     registering = True
 
-    def hook() -> None:
-        # It is called at once for anything in sys.modules, finished or not.
-        spec = getattr(sys.modules.get(name), "__spec__", None) if registering else None
-        if spec is not None and _is_running(spec):
-            _when_finished(spec, finished)
+    def hook(_perhaps_replaced_by_a_lazy_module: object) -> None:
+        spec = spec_of(name)
+        if not has_begun(name):
+            wait_for_the_real_one()
+        elif registering and _is_running(spec):  # wrapt calls at once for anything in sys.modules, finished or not.
+            _when_finished(spec, lambda: callback() if has_begun(name) else wait_for_the_real_one())
         else:
             callback()
 
-    def finished() -> None:
-        if name in sys.modules:
-            callback()
-        else:  # The import raised. The program may try it again.
-            _when_imported(name, callback, register)
+    def wait_for_the_real_one() -> None:
+        """After an import that raised, a private copy's run, or with a mock or a lazy module in sys.modules."""
+        (after_next_run if name in sys.modules else when_imported)(name, callback)
 
-    if name in sys.modules:
-        hook()
-    else:
-        register(name, hook)
+    wrapt.register_post_import_hook(hook, name)
     registering = False
 
 
-def when_module_imported(module: str, parent: str, callback: Callback, *, likely_needed: bool = True) -> None:
+def when_submodule_imported(module: str, parent: str, callback: Callback) -> None:
     """For a module below `parent`, which has finished. Calls back at once where there is no such module.
 
     wrapt's finder imports the parent of a hooked module while it holds the global import lock, which deadlocks with a
     thread that is still running that parent. So each link of the dotted name is hooked only when the last has finished.
-    wrapt is not loaded for a callback that will probably have nothing to do.
     """
     if module == parent:
         return callback()
     link = ".".join(module.split(".")[: parent.count(".") + 2])
 
     def go_on() -> None:
-        when_module_imported(module, link, callback, likely_needed=likely_needed)
+        when_submodule_imported(module, link, callback)
 
     if link not in sys.modules and locate(link) is None:
         callback()
     elif is_namespace(link):  # wrapt never fires on these.
         go_on()
     else:
-        _when_imported(link, go_on, _with_wrapt if likely_needed else once_run)
+        when_imported(link, go_on)
 
 
 def is_namespace(name: str) -> bool:
@@ -76,7 +60,7 @@ def is_namespace(name: str) -> bool:
     return spec is not None and spec.origin is None and spec.submodule_search_locations is not None
 
 
-def _is_running(spec: ModuleSpec) -> bool:
+def _is_running(spec: ModuleSpec | None) -> bool:
     return getattr(spec, "_initializing", False)
 
 

@@ -3,10 +3,11 @@
 import atexit
 import os
 import sys
+from typing import Any
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from hf_rocm_patches.engine import ids
+from hf_rocm_patches.engine.activation import switched_off
+from hf_rocm_patches.hardware.modules import namespace_of
 
 _installed_in: int | None = None
 
@@ -16,7 +17,7 @@ def install() -> None:
     if _installed_in is None:
         _installed_in = os.getpid()
         atexit.register(_at_exit)
-        shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+        shell = namespace_of("IPython").get("get_ipython", lambda: None)()
         if shell and hasattr(shell, "events"):
             shell.events.register("post_run_cell", _after_cell)
 
@@ -31,20 +32,16 @@ def _at_exit() -> None:
         _hint(error, in_cell=False)
 
 
-def _after_cell(result: "Any") -> None:
+def _after_cell(result: Any) -> None:
     _hint(getattr(result, "error_in_exec", None), in_cell=True)
 
 
 def _hint(error: object, *, in_cell: bool) -> None:
-    disabled = os.environ.get("HF_ROCM_PATCHES_DISABLE", "").lower().replace("_", "-").replace(",", " ").split()
-    if not isinstance(error, Exception) or "crash-hint" in disabled:
+    if not isinstance(error, Exception) or switched_off() or ids.is_listed("crash-hint", ids.DISABLE):
         return
     try:
-        from hf_rocm_patches._boot import switched_off
+        from hf_rocm_patches.diagnosis.crash_hint import print_hint
 
-        if not switched_off():
-            from hf_rocm_patches.diagnosis.crash_hint import print_hint
-
-            print_hint(error, in_cell=in_cell, first_process=_installed_in or os.getpid())
+        print_hint(error, in_cell=in_cell, first_process=_installed_in or os.getpid())
     except BaseException:  # noqa: BLE001 - no fault of ours, nor Ctrl-C in it, may add to the job's own error
         return

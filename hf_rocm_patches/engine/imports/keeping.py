@@ -8,7 +8,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from hf_rocm_patches.engine.finders import watch
+from hf_rocm_patches.engine.imports.finder import watch
+from hf_rocm_patches.hardware.modules import namespace_of
 
 
 def keep_our_modules() -> None:
@@ -17,7 +18,7 @@ def keep_our_modules() -> None:
 
 def _find_kept(name: str, path: object, reloaded: object) -> ModuleSpec | None:
     package, _, child = name.rpartition(".")
-    kept = getattr(sys.modules.get(package), "__dict__", {}).get(child)
+    kept = namespace_of(package).get(child)
     if reloaded is None and type(kept) is ModuleType and kept.__name__ == name:
         loader: Any = _Loader(kept)
         return ModuleSpec(name, loader)

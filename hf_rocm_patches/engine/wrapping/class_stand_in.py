@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from types import FunctionType
 from typing import Any
 
-from hf_rocm_patches.engine.swap import swapped
+from hf_rocm_patches.engine.wrapping.swap import swapped
 
 
 def class_stand_in(original: type, construct: Callable[..., Any], *, takes_its_name: bool) -> type:

@@ -5,11 +5,12 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from hf_rocm_patches.engine.aliases import Namespace, find_aliases, leads_to
 from hf_rocm_patches.engine.declaration import Fix
 from hf_rocm_patches.engine.targets import Binding, Entry, Target
+from hf_rocm_patches.engine.wrapping.aliases import Namespace, find_aliases, leads_to
 
 _CACHE_METHODS = ("cache_clear", "cache_info", "cache_parameters")
 _NOT_PLAIN = (inspect.isclass, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
@@ -23,6 +24,8 @@ class Switch:
     """Shared by a patch's layers. Off, they pass calls through: others may have wrapped them, or hold on to them."""
 
     on = False
+    may_bypass: bool | None = None
+    """What `may_bypass` has answered for the code that is wrapped now."""
 
 
 class Layer:
@@ -33,8 +36,8 @@ class Layer:
         self._switch = switch
         self._fix = fix
         self._owner, self._name = _owner_of(target)
-        self._original = self._current()
-        if self._original is None:
+        self.original = self._current()
+        if self.original is None:
             raise MissingTargetError(f"{target} does not exist")
         self._installed: object = None
         self._aliases: list[tuple[Namespace, str]] = []
@@ -42,12 +45,12 @@ class Layer:
     def install(self, *, late: bool) -> None:
         """`late`: the program may have used the library already, and hold modules that sys.modules has dropped."""
         if isinstance(self.target, Entry):
-            self._installed = self._owner[self._name] = self._replacement(self._original)
+            self._installed = self._owner[self._name] = self._replacement(self.original)
             return
-        self._installed = self._replacement(self._original)
+        self._installed = self._replacement(self.original)
         setattr(self._owner, self._name, self._installed)
         if not isinstance(self.target, Binding) and not inspect.isclass(self._owner):
-            self._aliases = find_aliases(self._original, self.target.module.partition(".")[0], late=late)
+            self._aliases = find_aliases(self.original, self.target.module.partition(".")[0], late=late)
             for namespace, name in self._aliases:
                 namespace[name] = self._installed
 
@@ -57,17 +60,17 @@ class Layer:
             return
         if self._current() is self._installed:
             if isinstance(self.target, Entry):
-                self._owner[self._name] = self._original
+                self._owner[self._name] = self.original
             else:
-                setattr(self._owner, self._name, self._original)
+                setattr(self._owner, self._name, self.original)
         for namespace, name in self._aliases:
             if namespace.get(name) is self._installed:
-                namespace[name] = self._original
+                namespace[name] = self.original
 
     def survives(self) -> bool:
         """Whether the target still leads here, now that its module has run again."""
         try:
-            return leads_to(Layer(self.target, self._fix, self._switch)._original, self._wrapper)
+            return leads_to(Layer(self.target, self._fix, self._switch).original, self._wrapper)
         except MissingTargetError:
             return False
 
@@ -113,7 +116,11 @@ class Layer:
         for method in _CACHE_METHODS:
             if hasattr(original, method):
                 setattr(wrapper, method, getattr(original, method))
-        if isinstance(self.target, Binding):  # pickle looks a function up by these, and must find this one.
+        if inspect.isfunction(original) and not hasattr(original, "__wrapped__"):
+            with suppress(NameError):  # From Python 3.14, for an annotation that only a type checker can read.
+                vars(wrapper)["__signature__"] = inspect.signature(original)  # getfullargspec ignores `__wrapped__`.
+        # pickle looks a function up by these, and must find this one. Else cloudpickle and dill would save our code.
+        if isinstance(self.target, Binding) or (inspect.isclass(self._owner) and self._name not in vars(self._owner)):
             wrapper.__module__, wrapper.__qualname__ = self.target.module, self.target.name
         self._wrapper = self._stand_in(original, wrapper)
         return self._wrapper
@@ -121,8 +128,8 @@ class Layer:
     def _stand_in(self, original: Any, wrapper: Callable[..., Any]) -> Callable[..., Any]:
         if not isinstance(self.target, Entry) and not any(is_kind(original) for is_kind in _NOT_PLAIN):
             return wrapper
-        from hf_rocm_patches.engine.class_stand_in import class_stand_in
-        from hf_rocm_patches.engine.stand_ins import AsyncStandIn, EntryStandIn
+        from hf_rocm_patches.engine.wrapping.class_stand_in import class_stand_in
+        from hf_rocm_patches.engine.wrapping.stand_ins import AsyncStandIn, EntryStandIn
 
         if inspect.iscoroutinefunction(original) or inspect.isasyncgenfunction(original):
             return AsyncStandIn(original, wrapper)

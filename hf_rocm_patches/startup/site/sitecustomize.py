@@ -11,7 +11,7 @@ sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
 if sys.version_info >= (3, 10):  # noqa: UP036
     if PathFinder.find_spec("hf_rocm_patches") is None:
         # Last, so that our requirements beside it shadow nothing that the container has.
-        sys.path.append(os.path.dirname(os.path.dirname(_HERE)))
+        sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(_HERE))))
     import hf_rocm_patches._boot  # noqa: F401 - it installs the trigger
 
 if __name__ == "sitecustomize" and PathFinder.find_spec(__name__) is not None:

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec
 from typing import Any
 
-from hf_rocm_patches.engine.modules import below
-from hf_rocm_patches.engine.source.canonical import canonical
-from hf_rocm_patches.engine.source.excerpts import ModuleText
+from hf_rocm_patches.engine.carrying.canonical import canonical
+from hf_rocm_patches.engine.carrying.excerpts import ModuleText
 from hf_rocm_patches.engine.targets import Entry, Modules, Target
+from hf_rocm_patches.hardware.modules import below
 
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
 
@@ -44,6 +44,10 @@ class Source:
             return Definition() if self.spec_of(target.module) else None
         found = _Search.of(self, target).found
         return found if found.values else None
+
+    def fingerprint(self, target: Target) -> str | None:
+        definition = self.definition_of(target)
+        return definition.fingerprint if definition else None
 
     def text_fingerprint(self, target: Target) -> str:
         """Of the text that may bind the target, comments and all. It takes no parsing."""

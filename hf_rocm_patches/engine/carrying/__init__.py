@@ -1,0 +1,1 @@
+"""Comparing a library's source with the releases that a patch was tested on, without importing it."""

@@ -1,0 +1,1 @@
+"""Acting around the import of a module, without importing it."""

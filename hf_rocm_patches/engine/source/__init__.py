@@ -1,1 +1,0 @@
-"""Reading what a library defines from its source files, without importing it."""

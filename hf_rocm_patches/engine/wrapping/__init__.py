@@ -1,0 +1,1 @@
+"""Putting a fix in its target's place."""
