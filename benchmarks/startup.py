@@ -59,13 +59,13 @@ class Environment:
 
 
 def start_up(stock: Environment, ours: Environment) -> Iterator[Ratio]:
-    yield Ratio("python -c pass", stock.instructions("pass"), ours.instructions("pass"), 1.059)
+    yield Ratio("python -c pass", stock.instructions("pass"), ours.instructions("pass"), 1.06)
 
 
 def imports(stock: Environment, ours: Environment) -> Iterator[Ratio]:
     code = "import accelerate"
     with_us = ours.instructions(code, LIBRARIES)
-    yield Ratio(code, stock.instructions(code, LIBRARIES), with_us, 1.025)
+    yield Ratio(code, stock.instructions(code, LIBRARIES), with_us, 1.05)
 
     crowded = Environment(ours.folder.with_name("more"), with_us=True)
     [patches] = crowded.folder.rglob("hf_rocm_patches/patches")

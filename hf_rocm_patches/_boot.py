@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 # torch and the libraries' folders, in whose names `_` may stand for a dot. Emptied once the engine has taken over.
 # The finder stays: removing it mid-import makes Python skip the next one.
 watched = {"torch"}
-failures = []
+is_sound = True
 
 
 # As a class, a meta-path finder. As an instance, a stand-in for the loader of one watched package.
@@ -35,6 +35,7 @@ class Trigger:
         return None
 
     def exec_module(self, module: "Any") -> None:
+        global is_sound
         module.__loader__ = module.__spec__.loader = self._loader
         for has_run in (False, True):
             if has_run:
@@ -42,14 +43,14 @@ class Trigger:
             elif module.__name__ == "torch":
                 continue
             # The engine is imported here and not in find_spec, which runs under Python's global import lock.
-            if not failures and not switched_off():
+            if is_sound and not switched_off():
                 try:
                     from hf_rocm_patches.startup.activation import notice
 
                     if notice(module, has_run):
                         watched.clear()
                 except Exception as error:  # noqa: BLE001 - a broken install of ours must not fail the user's import
-                    failures.append(repr(error))
+                    is_sound = False
                     watched.clear()
                     import logging
 

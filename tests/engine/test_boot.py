@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from hf_rocm_patches import _boot
@@ -64,10 +66,13 @@ def test_looking_for_a_library_imports_nothing_and_keeps_its_loader_usable(site)
         before = set(sys.modules)
         spec = importlib.util.find_spec("toy")
         assert set(sys.modules) == before and spec.loader.is_package("toy")
+        assert isinstance(spec.loader, SourceFileLoader)
         assert pkgutil.get_data("toy", "data.txt") == b"data"
         import toy
         assert type(toy.__loader__) is type(toy.__spec__.loader) is SourceFileLoader
         assert type(toy.__spec__) is ModuleSpec
+        for name in ("accelerate", "toy.sub", "toy.sub.core"):  # Now the engine watches these.
+            assert isinstance(importlib.util.find_spec(name).loader, SourceFileLoader)
     """)
 
 
@@ -84,19 +89,36 @@ def test_the_finder_stays_in_place_and_the_next_one_is_still_asked(site):
     """)
 
 
-@pytest.mark.parametrize(
-    ("broken", "warning"),
-    [("packaging", "hf_rocm_patches could not start"), ("wrapt", "hf_rocm_patches: could not install toy-fix")],
-)
-def test_a_broken_requirement_of_ours_costs_a_warning(site, broken, warning):
+@pytest.mark.parametrize("broken", ["packaging", "wrapt"])
+def test_a_broken_requirement_of_ours_costs_a_warning(site, broken):
     site.write(f"{broken}.py", "raise ImportError('broken')")
     result = site.run("from toy.sub import core; assert core.work() == 'stock'")
-    assert result.stderr.splitlines()[-1].startswith(warning) and "Traceback" not in result.stderr
+    assert result.stderr.count("hf_rocm_patches could not start") == 1 and "Traceback" not in result.stderr
 
 
-@pytest.mark.parametrize("collecting", [True, False])
-def test_the_garbage_collector_is_left_as_it_was(collecting):
-    run_python(f"import gc\n{collecting} or gc.disable()\nimport transformers\nassert gc.isenabled() == {collecting}")
+def test_the_garbage_collector_is_never_paused():
+    run_python("""
+        import gc, sys
+        paused = []
+        sys.addaudithook(lambda event, details: event != "import" or gc.isenabled() or paused.append(details[0]))
+        import transformers
+        assert "hf_rocm_patches.engine.registry" in sys.modules and paused == []
+    """)
+
+
+@pytest.mark.parametrize(("switch", "result"), [("1", "fixed(stock)"), ("0", "stock")])
+def test_a_zipped_copy_starts_in_silence(site, tmp_path, switch, result):
+    archive = shutil.make_archive(tmp_path / "zipped", "zip", ROOT, "hf_rocm_patches")
+    site.write("torch.py", "")
+    code = f"""
+        import hf_rocm_patches, torch, toy.sub.core
+        from hf_rocm_patches.engine.carrying.fingerprints import read_fingerprints
+        from hf_rocm_patches.patches.builtin import PATCHES
+        assert hf_rocm_patches.__file__.startswith({archive!r}) and read_fingerprints(PATCHES.patch("fsdp2-load")).code
+        print(toy.sub.core.work())
+    """
+    ran = run_python(code, path=[archive, site.folder], HF_ROCM_PATCHES=switch)
+    assert (ran.stdout, ran.stderr) == (f"{result}\n", "")
 
 
 def test_an_error_in_the_library_reaches_the_user_and_a_second_import_is_patched(site):

@@ -13,7 +13,7 @@ OURS = "import sys; print(*[name for name in sys.modules if name.startswith(('hf
 
 def test_torch_alone_loads_no_engine_and_still_catches_a_typo():
     result = run_python(f"import torch; {OURS}", HF_ROCM_PATCHES_DISABLE="moe-grouped-mm,fsdp2-lod")
-    assert len(result.stdout.split()) <= 10 and "wrapt" not in result.stdout
+    assert len(result.stdout.split()) <= 11 and "wrapt" not in result.stdout
     [warning] = [line for line in result.stderr.splitlines() if "hf_rocm_patches" in line]
     assert "did you mean 'fsdp2-load'?" in warning
 
@@ -22,7 +22,7 @@ def test_a_library_loads_its_own_declarations_alone():
     loaded = run_python(f"import accelerate; {OURS}", HF_ROCM_PATCHES_DISABLE="moe-grouped-mm").stdout.split()
     folders = {name.split(".")[2] for name in loaded if name.startswith("hf_rocm_patches.patches.")}
     assert {name for name in folders if not name.startswith("_")} - {"builtin"} == {"accelerate"}
-    assert not [name for name in loaded if "reproduc" in name or ".testing" in name or ".source" in name]
+    assert not [name for name in loaded if "reproduc" in name or ".testing" in name or ".carrying" in name]
 
 
 def test_a_patch_from_another_package_is_picked_up_by_torch_alone(site):

@@ -71,6 +71,6 @@ assert not [found for found in hf_rocm_patches.apply() if found.state in ("faile
 def test_a_project_s_own_module_is_not_taken_for_the_library(site, rocm_torch, file, text):
     site.write(file, text)
     name = file.partition("/")[0].removesuffix(".py")
-    code = f"import {name}, hf_rocm_patches\nprint(*{{s.state for s in hf_rocm_patches.status() if s.library == {name!r}}})"
+    code = f"import {name}, hf_rocm_patches as us\nprint(*{{s.state for s in us.status() if s.library == {name!r}}})"
     result = run_python(code, path=[site.folder, rocm_torch])
     assert (result.stdout, result.stderr) == ("absent\n", "")

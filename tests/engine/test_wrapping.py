@@ -35,7 +35,7 @@ def test_every_kind_of_target(site, wrapt):
     targets = ["Entry('toy.kinds:TABLE', 'rocm')", "Binding('toy.user:work')", *(f"'toy.kinds:{n}'" for n in names)]
     site.declare(f"patch(wraps=dict.fromkeys([{', '.join(targets)}], marking('fixed')))")
     code = """
-        import copy, pickle
+        import cloudpickle, copy, pickle
         from toy import kinds, user
 
         def results():
@@ -53,8 +53,11 @@ def test_every_kind_of_target(site, wrapt):
         kinds.cached.cache_clear()
         assert kinds.cached.cache_info().currsize == 0
 
-        for function in (user.work, kinds.work, kinds.cached, kinds.Thing.method, kinds.TABLE["rocm"]):
-            assert pickle.loads(pickle.dumps(function)) is copy.deepcopy(function) is function
+        methods = (kinds.Thing.method, kinds.Thing.inherited, kinds.Thing.static)
+        for function in (user.work, kinds.work, kinds.cached, kinds.TABLE["rocm"], *methods):
+            for dumps in (pickle.dumps, cloudpickle.dumps):
+                assert pickle.loads(dumps(function)) is copy.deepcopy(function) is function
+                assert b"hf_rocm_patches" not in dumps(function)
 
         hf_rocm_patches.revert()
         assert results() == stock
@@ -69,6 +72,21 @@ def test_the_wrapper_keeps_name_signature_and_documentation(site):
         assert work() == "fixed(stock)" and inspect.isfunction(work)
         assert (work.__name__, work.__doc__, str(inspect.signature(work))) == ("work", "Works.", "()")
     """)
+
+
+@pytest.mark.parametrize("decorator", ["", "@contextlib.contextmanager"])
+def test_getfullargspec_sees_what_it_sees_on_stock(site, decorator):
+    method = "def __init__(self, a, b: int = 1, *, c=2) -> None: yield"
+    site.write("toy/sub/core.py", f"import contextlib\nclass Thing:\n {decorator}\n {method}")
+    site.declare(*(f"patch({name!r}, {{'toy.sub.core:Thing.__init__': id}})" for name in "ab"))
+    code = """
+        import inspect
+        from toy.sub.core import Thing
+        for found in (Thing, Thing.__init__, Thing.__new__(Thing).__init__):
+            spec = inspect.getfullargspec(found)
+            print(spec.args, spec.defaults, spec.kwonlydefaults, inspect.signature(found))
+    """
+    assert site.run(code).stdout == site.run(code, HF_ROCM_PATCHES=0).stdout
 
 
 def test_aliases_are_rebound_by_identity_without_waking_lazy_modules(site):
