@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from hf_rocm_patches.diagnosis.explanation import explain_logs
+from hf_rocm_patches.explain.causes import explain_logs
 from hf_rocm_patches.patches.builtin import PATCHES
 
 SYSTEMS = {"linux": "Linux", "wsl": "WSL2", "windows": "Windows"}
@@ -42,7 +42,8 @@ def answer(report: dict[str, Any]) -> Iterator[str]:
     matches = explain_logs([("log", io.BytesIO(log.encode()))], PATCHES).matches
     for number, match in enumerate(matches, 1):
         yield f"{number}. {match.subject.id} ({match.weight.name.lower()}): {match.subject.cause}"
-        yield from (f"   {text}" for text in (match.check and f"Check: {match.check}", match.remedy) if text)
+        remedy = match.remedy.in_one_line(match.setup.system)
+        yield from (f"   {text}" for text in (match.check and f"Check: {match.check}", remedy) if text)
     if not matches:
         yield "No answer."
 

@@ -15,8 +15,8 @@ import time
 import tracemalloc
 from collections.abc import Callable
 
-from hf_rocm_patches.diagnosis.explanation import explain_logs
-from hf_rocm_patches.diagnosis.logs.text import blocks
+from hf_rocm_patches.explain.causes import explain_logs
+from hf_rocm_patches.explain.logs.text import blocks
 from hf_rocm_patches.patches.builtin import PATCHES
 
 MEBIBYTE = 1 << 20

@@ -73,7 +73,8 @@ def examples(*names):
 
 
 @pytest.mark.parametrize(
-    ("language", "code"), examples("clusters", "command-line", "doctor", "evidence", "writing-a-patch")
+    ("language", "code"),
+    examples("adding-a-problem", "clusters", "command-line", "doctor", "evidence", "writing-a-patch"),
 )
 def test_examples_run(tmp_path, language, code):
     program = ["bash", "-euo", "pipefail"] if language == "sh" else [sys.executable]

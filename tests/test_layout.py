@@ -8,12 +8,14 @@ PACKAGE = ROOT / "hf_rocm_patches"
 MAY_IMPORT = {
     "hardware": set(),
     "engine": {"hardware"},
-    "patches": {"engine", "hardware", "testing"},
+    "patches": {"problems", "engine", "hardware", "testing"},
     "testing": {"engine", "hardware"},
     "verification": {"engine", "hardware", "testing"},
     "reproducers": {"testing"},
-    "diagnosis": {"engine", "hardware", "__version__"},
-    "cli": {"diagnosis", "verification", "testing", "engine", "hardware", "__version__"},
+    "problems": {"hardware"},
+    "doctor": {"problems", "engine", "hardware", "__version__"},
+    "explain": {"problems", "engine", "hardware"},
+    "cli": {"doctor", "explain", "problems", "verification", "testing", "engine", "hardware", "__version__"},
 }
 
 

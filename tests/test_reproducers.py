@@ -2,8 +2,8 @@
 
 import io
 
-from hf_rocm_patches.diagnosis.explanation import explain_logs
 from hf_rocm_patches.engine import ROCM, Evidence
+from hf_rocm_patches.explain.causes import explain_logs
 from hf_rocm_patches.patches.builtin import PATCHES
 from tests.support.pinned import WITH_A_FIX, each, newest_mended
 from tools.matrix.trials import Finding, trial

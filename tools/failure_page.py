@@ -1,34 +1,35 @@
-"""The catalogue of known failures as docs/known-failures.md, with each message spelled out for search engines."""
+"""The catalogue of problems as docs/known-failures.md, with each message spelled out for search engines."""
 
-from hf_rocm_patches.diagnosis.job_setup import Setup
-from hf_rocm_patches.diagnosis.known_failures import GROUPS, KnownFailure
 from hf_rocm_patches.hardware.system import System
+from hf_rocm_patches.problems import Problem, Setup
+from hf_rocm_patches.problems.catalogue import TOPICS
 
 _SYSTEMS: tuple[System, ...] = ("linux", "wsl", "windows")
 
 
 def failure_sections() -> str:
-    parts = [" · ".join(f"[{title}](#{_anchor(title)})" for title in GROUPS)]
-    for title, entries in GROUPS.items():
-        parts += [f"## {title}", *map(_section, entries)]
+    parts = [" · ".join(f"[{title}](#{_anchor(title)})" for title in TOPICS)]
+    for title, problems in TOPICS.items():
+        parts += [f"## {title}", *map(_section, problems)]
     return "\n\n".join(parts)
 
 
-def _section(entry: KnownFailure) -> str:
+def _section(problem: Problem) -> str:
     setups = [Setup(systems=frozenset([system])) for system in _SYSTEMS]
-    setup = next((setup for setup in setups if entry.applies(setup)), setups[0])
-    command = entry.command_for(setup)
-    sources = ", ".join(f"<{source}>" for source in entry.sources)
+    setup = next(filter(problem.applies, setups), setups[0])
+    remedy = problem.remedy_for(setup)
+    command = remedy.for_shell(setup.system)
+    patches = ", ".join(f"[{name}](../patches/{name}.md)" for name in problem.mended_by)
     parts = [
-        f"### {entry.id}",
-        f"{entry.summary}. It happens {entry.when}.",
-        _block("\n".join(entry.wordings)),
-        f"**Cause.** {entry.cause}",
-        entry.check and f"**Check.** {entry.check}",
-        f"**Remedy.**\n\n{_block(command)}\n\n{entry.advice_for(setup)}"
-        if command
-        else f"**Remedy.** {entry.advice_for(setup)}",
-        f"Standing: {entry.standing.value}. Sources: {sources}",
+        f"### {problem.id}",
+        f"{problem.summary}. It happens {problem.when}.",
+        _block("\n".join(problem.wordings)) if problem.messages else "",
+        f"**Cause.** {problem.cause}",
+        problem.check and f"**Check.** {problem.check}",
+        f"`doctor` looks for it, as `{problem.finding_id or problem.id}`." if problem.detect else "",
+        f"**Remedy.**\n\n{_block(command)}\n\n{remedy.note}" if command else f"**Remedy.** {remedy.note}",
+        patches and f"Patches that prevent some or all of it: {patches}.",
+        f"Standing: {problem.sources.standing}. Sources: {', '.join(f'<{link}>' for link in problem.sources.links)}",
     ]
     return "\n\n".join(filter(None, parts))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from hf_rocm_patches.diagnosis.known_failures import KNOWN_FAILURES
+from hf_rocm_patches.doctor import ALL_PROBLEMS
 from hf_rocm_patches.engine import Library, Target, ids
 from hf_rocm_patches.engine.declaration import ID_PATTERN
 from hf_rocm_patches.engine.folders import folder_name
@@ -109,7 +109,7 @@ def free_id(typed: str) -> str:
     patch_id = ids.as_written(typed)
     if not re.fullmatch(ID_PATTERN, patch_id) or patch_id[0].isdigit() or keyword.iskeyword(patch_id):
         raise ValueError(f"an id is words of a-z and 0-9, joined by '-', that can name a Python module; not {typed!r}")
-    if patch_id in (*PATCHES.libraries_by_id, *ids.RESERVED, *KNOWN_FAILURES, "readme"):
+    if patch_id in (*PATCHES.libraries_by_id, *ids.RESERVED, *ALL_PROBLEMS, "readme"):
         raise ValueError(f"the id {patch_id} is taken")
     return patch_id
 

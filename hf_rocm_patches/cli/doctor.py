@@ -9,12 +9,13 @@ from pathlib import Path
 
 from hf_rocm_patches.cli.gpus import print_gpus
 from hf_rocm_patches.cli.output import add_json_option, as_text, print_json, say
-from hf_rocm_patches.diagnosis import Finding, diagnose
-from hf_rocm_patches.diagnosis.capture import write_capture
-from hf_rocm_patches.diagnosis.probes import TIME_LIMIT, ProbeResult, run_probes
-from hf_rocm_patches.diagnosis.report import report_text
+from hf_rocm_patches.doctor import diagnose
+from hf_rocm_patches.doctor.probes import TIME_LIMIT, ProbeResult, run_probes
+from hf_rocm_patches.doctor.report import report_text
+from hf_rocm_patches.hardware.capture import write_capture
 from hf_rocm_patches.hardware.sysroot import SYSROOT
 from hf_rocm_patches.hardware.system import is_capture
+from hf_rocm_patches.problems import Finding, Setup
 
 _STYLES = {"error": "red", "warning": "yellow", "info": None}
 
@@ -46,14 +47,14 @@ def main(options: argparse.Namespace) -> int:
         _capture(options.capture, quiet=options.json)
         if not (options.json or options.probe or options.report):
             return 0
-    findings = diagnose()
+    findings = diagnose(setup := Setup.here())
     problem_found = any(finding.severity != "info" for finding in findings)
     if not options.json:
-        _print_findings(findings)
+        _print_findings(findings, setup)
         if not problem_found and not options.probe:
             say("No problem found.", style="green")
         print_gpus(abilities=True)
-    document = {"findings": [asdict(finding) for finding in findings]}
+    document = {"findings": [_as_json(finding, setup) for finding in findings]}
     probes = None
     if options.probe:
         so_far: list[ProbeResult] = []
@@ -115,7 +116,7 @@ def _probe(time_limit: float, announced: list[ProbeResult], *, quiet: bool) -> l
         announced.append(probe)
         say(probe.line, style="red" if probe.failed else None, stderr=quiet)
         if probe.remedy:
-            say(f"  {probe.remedy}  # with this, it passed", stderr=quiet)
+            say(f"  It passed with:\n    {probe.remedy}", stderr=quiet)
 
     say("\nProbing this machine" + (", not the capture:" if is_capture() else ":"), stderr=quiet)
     probes = run_probes(announce, time_limit)
@@ -127,9 +128,21 @@ def _probe(time_limit: float, announced: list[ProbeResult], *, quiet: bool) -> l
     return probes
 
 
-def _print_findings(findings: list[Finding]) -> None:
+def _as_json(finding: Finding, setup: Setup) -> dict[str, object]:
+    remedy, command = finding.remedy.in_one_line(), finding.remedy.to_paste(setup).text
+    keys = {"id": finding.id, "severity": finding.severity, "message": finding.message}
+    return {**keys, "remedy": remedy if command else f"# {remedy}", "command": command}
+
+
+def _print_findings(findings: list[Finding], setup: Setup) -> None:
     if root := os.environ.get(SYSROOT):
         say(f"Judging the capture in {root}, with this shell's Python and variables.\n")
     for finding in findings:
         say(f"{finding.severity}: {finding.id}: {finding.message}", style=_STYLES[finding.severity])
-        say(f"  {finding.remedy}")
+        paste = finding.remedy.to_paste(setup)
+        if paste.text and setup.in_notebook:
+            say(f"  {paste.where}:")
+        for line in paste.text.splitlines():
+            say(f"    {line}")
+        if finding.remedy.note:
+            say(f"  {finding.remedy.note}")

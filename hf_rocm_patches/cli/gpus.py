@@ -3,9 +3,9 @@
 import itertools
 
 from hf_rocm_patches.cli.output import console, new_table, say
-from hf_rocm_patches.diagnosis.machine import amd_adapters
 from hf_rocm_patches.hardware import ABILITIES, Gpu, locality_of, visible_gpus
 from hf_rocm_patches.hardware.architectures import same_generation
+from hf_rocm_patches.hardware.machine import amd_adapters
 from hf_rocm_patches.hardware.products import architecture_of_product
 
 

@@ -12,9 +12,9 @@ from typing import Any
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from hf_rocm_patches.cli.output import add_json_option, as_text, console, print_json, say
-from hf_rocm_patches.diagnosis.shell import export_line
 from hf_rocm_patches.engine import Patch, ids
 from hf_rocm_patches.engine.registry import registry
+from hf_rocm_patches.problems import Remedy
 from hf_rocm_patches.verification.capacity import default_jobs
 from hf_rocm_patches.verification.results import Result, with_ids_added
 from hf_rocm_patches.verification.runner import TIME_LIMIT, Runner
@@ -135,7 +135,11 @@ def _print_summary(results: Sequence[Result], unfinished: Sequence[str], elapsed
 
 def _advice(variable: str, patch_ids: list[str], **more: list[str]) -> dict[str, Any] | None:
     value = with_ids_added(variable, patch_ids)
-    return {"ids": patch_ids, **more, "value": value, "line": export_line({variable: value})} if patch_ids else None
+    return (
+        {"ids": patch_ids, **more, "value": value, "line": Remedy(variables={variable: value}).for_shell()}
+        if patch_ids
+        else None
+    )
 
 
 def _print_advice(enable: dict[str, Any] | None, disable: dict[str, Any] | None) -> None:

@@ -102,6 +102,7 @@ class Patch:
     symptom: str = ""
     cause: str = ""
     log_patterns: tuple[str, ...] = ()
+    log_fits: Callable[[Any, Any], object] | None = None
     upstream: str | None = None
     reproducer: str | None = None
     carry: Carry | None = None

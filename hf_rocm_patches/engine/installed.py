@@ -40,7 +40,10 @@ def is_namesake(library: Library, known_modules: Iterable[str]) -> bool:
 def distribution_release(name: str) -> str | None:
     for distribution in metadata.distributions(name=name):
         # An interrupted upgrade leaves a folder without metadata beside the real one.
-        text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
+        try:
+            text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
+        except UnicodeDecodeError as error:  # Such as an author's name in Latin-1.
+            text = error.object.decode(errors="replace")
         if version := re.search(r"^Version:[ \t]*(\S+)", text, re.MULTILINE):
             return version[1]
     return None

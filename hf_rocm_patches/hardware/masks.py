@@ -63,3 +63,13 @@ def _hip_gpu(entry: str, gpus: Sequence[Gpu]) -> Gpu | None:
     if entry.startswith("GPU-"):
         return next((gpu for gpu in gpus if (gpu.uuid or "GPU-XX").startswith(entry)), None)
     return next((gpu for index, gpu in enumerate(gpus) if entry == str(index)), None)
+
+
+def mask_for(
+    variable: str, gpus: Sequence[Gpu], offered: Sequence[Gpu], environment: Mapping[str, str]
+) -> dict[str, str]:
+    """The variables to set, so that `variable` selects these GPUs among those that it is offered."""
+    numbers = ",".join(str(offered.index(gpu)) for gpu in dict.fromkeys(gpus))
+    # Beside ROCR_, torch reads HIP_ alone. And Ray refuses to start where HIP_ and CUDA_ differ.
+    needs_both = variable != ROCR and CUDA in environment and (variable == HIP or ROCR in environment)
+    return dict.fromkeys((HIP, CUDA) if needs_both else (variable,), numbers)

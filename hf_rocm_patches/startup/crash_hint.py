@@ -40,7 +40,7 @@ def _hint(error: object, *, in_cell: bool) -> None:
     if not isinstance(error, Exception) or switched_off() or ids.is_listed("crash-hint", ids.DISABLE):
         return
     try:
-        from hf_rocm_patches.diagnosis.crash_hint import print_hint
+        from hf_rocm_patches.explain.hint import print_hint
 
         print_hint(error, in_cell=in_cell, first_process=_installed_in or os.getpid())
     except BaseException:  # noqa: BLE001 - no fault of ours, nor Ctrl-C in it, may add to the job's own error

@@ -6,8 +6,10 @@ import lzma
 import pytest
 
 from hf_rocm_patches.cli import main
-from hf_rocm_patches.diagnosis.known_failures import KNOWN_FAILURES
+from hf_rocm_patches.doctor import ALL_PROBLEMS
+from hf_rocm_patches.doctor.probes.results import PER_GPU
 from hf_rocm_patches.patches.builtin import PATCHES
+from hf_rocm_patches.problems.catalogue import PROBLEMS
 from tests.support.interpreters import run_cli
 
 FIELDS = "cause='It forgets.', log_patterns=('toy is broken',)"
@@ -58,30 +60,43 @@ def test_a_log_names_the_patch_the_line_the_state_and_what_to_do(site, fields, v
     printed = flat(result.stdout)
     assert result.returncode == 1
     assert printed.startswith(f"toy-fix: Mark it Line 2 [rank3]: toy is broken Cause It forgets. State here {state}:")
-    assert advice in printed.partition("What to do")[2]
+    assert advice in printed.partition("State here")[2]
 
 
 def test_every_known_failure_is_explained(explain):
-    for entry in KNOWN_FAILURES.values():
+    for entry in PROBLEMS.values():
         status, printed = explain(entry.id.upper().replace("-", "_"))
         assert (
             status == 0
             and f"Cause {entry.cause}" in flat(printed)
-            and f"Standing {entry.standing.value}" in flat(printed)
+            and f"Standing {entry.sources.standing}" in flat(printed)
         )
-        assert all(text in printed for text in (*entry.wordings, *entry.sources))
+        assert all(text in printed for text in (*entry.wordings, *entry.sources.links))
+
+
+def test_every_id_that_doctor_prints_is_explained(explain):
+    findings = [problem.finding_id or problem.id for problem in ALL_PROBLEMS.values() if problem.detect]
+    for name in {*findings, "check-failed", "crash-hint", "start", *PER_GPU, "all-reduce"}:
+        assert explain(name)[1].startswith(f"{name}: ")
+        assert json.loads(explain(name, "--json")[1])["id"] == name
+    assert "weakens" in explain("iommu")[1]
+
+
+def test_an_id_that_is_near_none_gets_no_suggestion():
+    result = run_cli("explain", "banana", check=False)
+    assert result.returncode == 2 and result.stderr.endswith("unknown id 'banana'\n")
 
 
 def test_an_id_is_described_as_json_too(explain):
     failure, patch = (json.loads(explain(name, "--json")[1]) for name in ("scratch-reclaim", "fsdp2-ties"))
     assert failure["kind"] == "known-failure" and failure["remedy"].startswith("export HSA_NO_SCRATCH_RECLAIM=1  # ")
-    assert failure["sources"] == list(KNOWN_FAILURES["scratch-reclaim"].sources)
+    assert failure["sources"] == list(PROBLEMS["scratch-reclaim"].sources.links)
     assert (patch["id"], patch["kind"], patch["library"]) == ("fsdp2-ties", "patch", "accelerate")
 
 
 def test_json_has_each_cause_in_each_file(explain):
     status, printed = explain("--json", a="fine\n", b=f"{NO_GPU}\n", c=f"\n{NO_GPU}\n{NO_GPU}\n")
-    entry, [first, *others] = KNOWN_FAILURES["gpu-not-permitted"], json.loads(printed)["matches"]
+    entry, [first, *others] = PROBLEMS["gpu-not-permitted"], json.loads(printed)["matches"]
     assert status == 1 and first == {
         "id": entry.id,
         "kind": "known-failure",
@@ -89,7 +104,9 @@ def test_json_has_each_cause_in_each_file(explain):
         "line_number": 1,
         "line": NO_GPU,
         "cause": entry.cause,
-        "remedy": f'sudo usermod -aG render,video "$USER"  # {entry.advice}',
+        "remedy": f'sudo usermod -aG render,video "$USER"  # {entry.remedy.note}',
+        "command": 'sudo usermod -aG render,video "$USER"',
+        "note": entry.remedy.note,
         "check": entry.check,
         "severity": "error",
     }
@@ -104,7 +121,7 @@ def test_json_tells_a_patch_from_a_known_failure(explain):
 def test_ranks_with_one_cause_are_told_once_and_rival_causes_follow(explain):
     printed = explain(a=NO_GPU, b=NO_GPU, c=NO_GPU)[1]
     assert printed.count(NO_GPU) == 1 and "File        a, and 2 more\n" in printed
-    assert '\nRun         sudo usermod -aG render,video "$USER"\n' in printed
+    assert '\nRun:\n            sudo usermod -aG render,video "$USER"\n' in printed
     assert printed.startswith("gpu-not-permitted: ") and "\nOr visible-devices-stacked: " in printed
 
 

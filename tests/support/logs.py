@@ -2,7 +2,7 @@
 
 import io
 
-from hf_rocm_patches.diagnosis.explanation import explain_logs
+from hf_rocm_patches.explain.causes import explain_logs
 from hf_rocm_patches.patches.builtin import PATCHES
 
 ROCM = "pytorch version: 2.9.1+rocm7.2"

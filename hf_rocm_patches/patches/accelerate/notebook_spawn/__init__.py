@@ -50,5 +50,11 @@ PATCH = Patch(
         r"Cannot re-initialize CUDA in forked subprocess",
         r"Can't get attribute '\w+' on <module '__main__' \((built-in|<class '_frozen_importlib)",
     ),
+    log_fits=lambda setup, message: (
+        "forked" not in message.line
+        or setup.in_notebook
+        or message.runs_through("accelerate.utils.launch")
+        or message.runs_through("accelerate.launchers")
+    ),
     upstream="https://github.com/huggingface/accelerate/pull/4025",
 )

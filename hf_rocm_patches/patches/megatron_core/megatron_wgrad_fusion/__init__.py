@@ -53,5 +53,6 @@ PATCH = Patch(
         "gradient. hipBLASLt has no algorithm for that on gfx950."
     ),
     log_patterns=(r"RuntimeError: Unable to find any suitable algorithms",),
+    log_fits=lambda setup, message: setup.may_have("gfx950"),
     upstream="https://github.com/ROCm/TransformerEngine/pull/634",
 )

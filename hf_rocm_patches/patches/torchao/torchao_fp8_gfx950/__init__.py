@@ -27,6 +27,7 @@ PATCH = Patch(
     ),
     cause="The assertion calls `is_MI300()`, which is true of the MI300 series and of nothing newer.",
     log_patterns=REFUSALS,
+    log_fits=lambda setup, message: setup.may_have("gfx950"),
     upstream="https://github.com/pytorch/ao/pull/3992",
     wraps=also_accepting(_ID, is_gfx950),
 )

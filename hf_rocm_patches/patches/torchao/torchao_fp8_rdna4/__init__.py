@@ -34,6 +34,7 @@ PATCH = Patch(
     ),
     cause="The assertion lists Instinct GPUs only, though RDNA4 has FP8 too.",
     log_patterns=REFUSALS,
+    log_fits=lambda setup, message: setup.may_have("gfx1200", "gfx1201") and not setup.is_too_old_for_rdna4_fp8,
     upstream="https://github.com/pytorch/ao/pull/4108",
     wraps=also_accepting(_ID, can_multiply_e4m3fn),
 )

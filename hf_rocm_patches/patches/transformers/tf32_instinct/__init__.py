@@ -51,6 +51,7 @@ PATCH = Patch(
     symptom="`TrainingArguments(tf32=True)` raises a ValueError that asks for an Ampere GPU, on an MI300 or an MI350.",
     cause="transformers reports TF32 as unavailable whenever torch is not a CUDA build.",
     log_patterns=(r"--tf32 requires Ampere or a newer GPU arch",),
+    log_fits=lambda setup, message: setup.may_have("gfx942", "gfx950"),
     upstream="https://github.com/huggingface/transformers/blob/v5.27.1/src/transformers/utils/import_utils.py",
     wraps={"transformers.training_args:TrainingArguments.__post_init__": post_init},
 )

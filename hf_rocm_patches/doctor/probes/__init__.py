@@ -1,0 +1,57 @@
+"""Small real workloads on each GPU, and the search for variables that cure a failure. Only children import torch."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+
+from hf_rocm_patches.doctor.probes.bench import Bench
+from hf_rocm_patches.doctor.probes.remedies import with_remedies
+from hf_rocm_patches.doctor.probes.results import ALL_REDUCE, PER_GPU, START, ProbeResult
+from hf_rocm_patches.hardware import is_rocm_available
+from hf_rocm_patches.hardware.system import is_capture
+
+__all__ = ["TIME_LIMIT", "ProbeResult", "run_probes"]
+
+TIME_LIMIT = 60.0
+
+
+def run_probes(
+    announce: Callable[[ProbeResult], None], time_limit: float = TIME_LIMIT, probes: Sequence[str] = PER_GPU
+) -> list[ProbeResult]:
+    """`announce` gets each result as it comes, and once more if a remedy is found. Without a GPU, the CPU stands in."""
+    results: dict[tuple[str, int | None], ProbeResult] = {}
+    with Bench(time_limit) as bench:
+        for gpus, ids in _rounds(bench, [START, *probes], results):
+            tried = []
+            for result in bench.run(gpus, ids):
+                tried.append(_without_gpu(result) if result.gpu is None else result)
+                announce(tried[-1])
+            results |= {(result.id, result.gpu): result for result in tried}
+            for cured in with_remedies(bench, gpus, tried):
+                results[cured.id, cured.gpu] = cured
+                announce(cured)
+    if (ALL_REDUCE, None) not in results:
+        results[ALL_REDUCE, None] = ProbeResult(ALL_REDUCE, None, "skip", "it needs two GPUs that work")
+        announce(results[ALL_REDUCE, None])
+    return list(results.values())
+
+
+def _rounds(
+    bench: Bench, ids: list[str], results: dict[tuple[str, int | None], ProbeResult]
+) -> Iterator[tuple[list[int], list[str]]]:
+    """Which GPUs run which probes together. Each round depends on what the earlier ones found."""
+    yield [0], ids
+    gpus = range(len(bench.architectures))
+    yield from (([gpu], ids) for gpu in gpus[1:])
+    broken = {result.gpu for result in results.values() if result.stops_the_rest}
+    if len(working := [gpu for gpu in gpus if gpu not in broken]) > 1:
+        yield working, [ALL_REDUCE]
+
+
+def _without_gpu(result: ProbeResult) -> ProbeResult:
+    if (result.id, result.result) != (START, "pass"):
+        return result
+    detail = "torch sees no GPU, so the probes run on the CPU and say nothing of any GPU"
+    # Whoever installed a ROCm build meant to have one, unless they are judging another node.
+    return dataclasses.replace(
+        result, result="error" if is_rocm_available() and not is_capture() else "skip", detail=detail
+    )

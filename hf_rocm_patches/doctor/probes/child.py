@@ -1,0 +1,64 @@
+"""The process that probes run in."""
+
+import faulthandler
+import json
+import os
+import sys
+from typing import Any
+
+from hf_rocm_patches.doctor.probes.process import MARK, Answer
+from hf_rocm_patches.doctor.probes.results import START, Unsupported, Wrong, one_line
+
+_SET_PARENT_DEATH_SIGNAL = 1
+
+
+def main() -> None:
+    job = json.loads(sys.argv[2])
+    _leave_no_trace(job["folder"])
+    for name in (START, *job["ids"]):
+        faulthandler.dump_traceback_later(job["lifetime"], exit=True)  # Even an orphan that hangs comes to an end.
+        answer = _answer(name, job)
+        os.write(1, f"\n{MARK}{json.dumps(answer)}\n".encode())
+        if answer.result == "error":
+            return
+
+
+def _leave_no_trace(folder: str) -> None:
+    os.chdir(folder)
+    if sys.platform == "linux":
+        import ctypes
+        import resource
+        import signal
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)  # For a parent that is killed outright.
+
+
+def _start(job: dict[str, Any]) -> Answer:
+    import torch
+
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = [torch.cuda.get_device_properties(index) for index in range(count)]
+    architectures = [gpu.gcnArchName.partition(":")[0] if torch.version.hip else None for gpu in gpus]
+    job["device"] = f"cuda:{job['gpu']}" if gpus else "cpu"
+    if gpus:
+        torch.cuda.set_device(job["gpu"])
+    # The references are small, and a job's share of the cores may be too.
+    torch.set_num_threads(min(torch.get_num_threads(), 4))
+    return Answer("pass", gpus[job["gpu"]].name if gpus else "", architectures)
+
+
+def _answer(name: str, job: dict[str, Any]) -> Answer:
+    try:
+        if name == START:
+            return _start(job)
+        from hf_rocm_patches.doctor.probes.workloads import run_workload
+
+        run_workload(name, job)
+    except Unsupported as error:
+        return Answer("skip", one_line(str(error)))
+    except Wrong as error:
+        return Answer("wrong", str(error))
+    except Exception as error:  # noqa: BLE001 - whatever the libraries raise is the probe's result
+        return Answer("error", one_line(f"{type(error).__name__}: {error}"))
+    return Answer("pass", "")

@@ -1,0 +1,1 @@
+"""From a log or an exception to the problems and patches that it shows."""

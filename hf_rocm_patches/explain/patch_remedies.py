@@ -1,0 +1,59 @@
+"""Whether a patch would mend a job that failed, and how to get it into the job."""
+
+from collections.abc import Collection
+
+from packaging.version import Version
+
+from hf_rocm_patches.engine import Patch, State
+from hf_rocm_patches.engine.ids import DISABLE, ENABLE, listed_in
+from hf_rocm_patches.engine.registry import registry
+from hf_rocm_patches.hardware.packages import as_version, installed_release
+from hf_rocm_patches.problems import Remedy
+
+
+def may_cover(patch: Patch, releases: Collection[Version]) -> bool:
+    """False where each of these releases is older than the pin, or has upstream's fix."""
+    since, fixed = Version(patch.releases.since), as_version(patch.releases.fixed_in)
+    versions = [Version(release.base_version) for release in releases]
+    return not versions or any(since <= it and not (fixed and it >= fixed) for it in versions)
+
+
+def may_cover_installed(patch: Patch) -> bool:
+    installed = as_version(installed_release(patch.subject.name))
+    return may_cover(patch, [installed] if installed else [])
+
+
+def would_help(patch: Patch) -> bool:
+    """Whether the patch can be had in this Python, and is not in effect in this process."""
+    state = registry().status_of(patch).state
+    return state in (State.READY, State.DISABLED, State.UNTESTED) and may_cover_installed(patch)
+
+
+def turn_on(patch_id: str, note: str = "") -> Remedy:
+    """It keeps the patches that the variable turns on already."""
+    return Remedy(note, {ENABLE: ",".join(sorted({*listed_in(ENABLE, registry().patches), patch_id}))})
+
+
+def remedy_with(patch: Patch) -> Remedy:
+    state = registry().status_of(patch).state
+    if patch.id in listed_in(DISABLE, registry().patches):
+        return Remedy(f"Take {patch.id} out of {DISABLE}, and run the job again.")
+    if state is State.UNTESTED and may_cover_installed(patch):
+        return Remedy(
+            f"If this passes, run the job with {ENABLE}={patch.id}", command=f"hf-rocm-patches verify {patch.id}"
+        )
+    if state is State.DISABLED and patch.opt_in and patch.id not in listed_in(ENABLE, registry().patches):
+        return turn_on(patch.id, "Run the job again with this.")
+    if state is State.DISABLED and registry().why_not_automatic:
+        cause = f"Automatic activation is off: {registry().why_not_automatic}."
+        return Remedy(f"{cause} Leave HF_ROCM_PATCHES unset, and start the job as `hf-rocm-patches run -- COMMAND`.")
+    if state is State.DISABLED:
+        return Remedy(f"The job called revert(). Leave {patch.id} on.")
+    if state is State.READY:
+        return Remedy(
+            "Run the job again with this Python. If it fails again, run `hf-rocm-patches status` inside the job."
+        )
+    return Remedy(
+        f"The patch is only for {patch.subject.name} {patch.releases}, and does not apply to this Python. "
+        "If the job ran with another that has such a release, install hf_rocm_patches there."
+    )

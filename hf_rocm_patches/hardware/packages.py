@@ -1,0 +1,103 @@
+"""Reading installed packages' metadata and files, without importing them."""
+
+import contextlib
+import glob
+import importlib.util
+import mmap
+import os
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from packaging.version import Version
+
+from hf_rocm_patches.hardware.build import torch_build
+from hf_rocm_patches.hardware.sysroot import rooted
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
+_SYSTEM_LIBRARY_FOLDERS = ("usr/lib", "usr/lib64", "usr/lib/*-linux-gnu", "usr/local/lib", "opt/rocm*/lib")
+
+
+def package_folder(name: str) -> Path | None:
+    spec = importlib.util.find_spec(name)
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+def library_folders() -> list[str]:
+    """Where torch's wheel keeps its libraries, and AMD's wheels of ROCm beside it, which use `bin` on Windows."""
+    if (torch := package_folder("torch")) is None:
+        return []
+    sdk = (package / name for package in sorted(torch.parent.glob("_rocm_sdk_*")) for name in ("lib", "bin"))
+    return [str(folder) for folder in (torch / "lib", *sdk) if folder.is_dir()]
+
+
+def hip_major() -> int | None:
+    """It numbers HIP's library, and stayed 7 in ROCm 10."""
+    build = torch_build()
+    major = ((build and build.hip) or "").partition(".")[0]
+    return int(major) if major.isdecimal() else None
+
+
+def installed_release(name: str) -> str | None:
+    version = re.search(r"^Version:[ \t]*(\S+)", _metadata_of(name), re.MULTILINE)
+    return version[1] if version else None
+
+
+def requirements_of(name: str) -> dict[str, "Requirement"]:
+    """What an installed distribution asks for, by canonical name, with any extra and on any platform."""
+    from packaging.requirements import InvalidRequirement, Requirement
+    from packaging.utils import canonicalize_name
+
+    found = {}
+    for line in re.findall(r"^Requires-Dist:(.*)", _metadata_of(name), re.MULTILINE):
+        with contextlib.suppress(InvalidRequirement):
+            requirement = Requirement(line.strip())
+            found[str(canonicalize_name(requirement.name))] = requirement
+    return found
+
+
+def as_version(release: str | None) -> Version | None:
+    try:
+        return Version(release or "")
+    except ValueError:
+        return None
+
+
+def strings_in(path: str | Path, pattern: bytes, end: int = sys.maxsize) -> list[str]:
+    """The matches in a file, which may be a large library. None of them where it cannot be read."""
+    try:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+            return [match.decode("ascii", "replace") for match in re.compile(pattern).findall(contents, 0, end)]
+    except (OSError, ValueError):  # An empty file cannot be mapped.
+        return []
+
+
+def find_library(pattern: str) -> str | None:
+    """The first shared library with such a name, as a glob, in the places that the loader or ROCm may look in."""
+    folders = [*filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)), *library_folders()]
+    patterns = [*map(glob.escape, folders), *(glob.escape(rooted("")) + name for name in _SYSTEM_LIBRARY_FOLDERS)]
+    patterns += map(glob.escape, _folders_in_loader_cache())
+    return next((path for folder in patterns for path in sorted(glob.glob(os.path.join(folder, pattern)))), None)
+
+
+def _folders_in_loader_cache() -> list[str]:
+    with contextlib.suppress(OSError), open(rooted("etc/ld.so.cache"), "rb") as file:
+        folders = re.findall(rb"(?<=\0)/([^\0]+)/[^/\0]+(?=\0)", file.read())
+        return [rooted(os.fsdecode(folder)) for folder in dict.fromkeys(folders)]
+    return []
+
+
+def _metadata_of(name: str) -> str:
+    from importlib import metadata
+
+    for distribution in metadata.distributions(name=name):
+        try:
+            text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO")
+        except UnicodeDecodeError as error:  # Such as an author's name in Latin-1.
+            text = error.object.decode(errors="replace")
+        if text:  # An interrupted upgrade leaves a folder without metadata beside the real one.
+            return text
+    return ""

@@ -1,0 +1,1 @@
+"""What problems are written with, and what several topics share."""

@@ -1,0 +1,38 @@
+"""Graphs of kernels, which are captured once and replayed."""
+
+from hf_rocm_patches.problems import Problem, Remedy, Sign, confirmed, generic, vague
+
+_DURING_CAPTURE = (
+    "{operation not permitted when stream is capturing|operation failed due to a previous error during capture|"
+    "operation not permitted on an event last recorded in a capturing stream}"
+)
+_WATCHDOG = Sign(r"watchdog thread terminated")
+
+
+WATCHDOG_BREAKS_CAPTURE = Problem(
+    id="watchdog-breaks-capture",
+    summary="torch's watchdog for RCCL breaks the capture of a graph",
+    messages=generic(_DURING_CAPTURE, only=_WATCHDOG),
+    when="with graphs on several GPUs, as in vLLM and SGLang, before ROCm 7.2.1",
+    applies=lambda setup: (setup.rocm or (7, 2)) <= (7, 2),
+    cause="The watchdog's thread asks about an event while another thread captures a graph, which this HIP forbids.",
+    check="The log says that the `watchdog thread terminated`.",
+    remedy=Remedy(
+        "This does without the watchdog. ROCm 7.2.1 and later do not need it.",
+        variables={"TORCH_NCCL_BLOCKING_WAIT": "1"},
+    ),
+    sources=confirmed("pytorch/pytorch#176251", "vllm-project/vllm#31259", "pytorch/pytorch#179780"),
+)
+
+GRAPH_CAPTURE_FAILS = Problem(
+    id="graph-capture-fails",
+    summary="A call is not allowed while a graph is captured",
+    messages=vague(_DURING_CAPTURE, "hipErrorStreamCapture{Unsupported|Invalidated}", "hipErrorCapturedEvent"),
+    when="with graphs, as in vLLM, SGLang and `torch.compile`'s reduce-overhead mode",
+    cause="Some code made a call that HIP forbids during the capture of a graph. hipBLASLt does on its first use of a "
+    "stream, and so have custom all-reduces.",
+    check="The job runs without graphs.",
+    remedy="Run without graphs: `--enforce-eager` in vLLM, `--disable-cuda-graph` in SGLang, the default mode in "
+    "`torch.compile`. In your own capture, first warm up on the stream that is captured.",
+    sources=confirmed("ROCm/TransformerEngine#644", "sgl-project/sglang#23580", "ROCm/rccl#2022"),
+)
