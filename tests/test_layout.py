@@ -9,11 +9,11 @@ MAY_IMPORT = {
     "hardware": set(),
     "engine": {"hardware"},
     "patches": {"problems", "engine", "hardware", "testing"},
-    "testing": {"engine", "hardware"},
-    "verification": {"engine", "hardware", "testing"},
-    "reproducers": {"testing"},
+    "testing": {"engine", "hardware", "processes"},
+    "verification": {"engine", "hardware", "processes", "testing"},
+    "processes": set(),
     "problems": {"hardware"},
-    "doctor": {"problems", "engine", "hardware", "__version__"},
+    "doctor": {"problems", "processes", "engine", "hardware", "__version__"},
     "explain": {"problems", "engine", "hardware"},
     "cli": {"doctor", "explain", "problems", "verification", "testing", "engine", "hardware", "__version__"},
 }
@@ -59,9 +59,8 @@ def test_no_patch_reaches_into_the_folder_of_another():
     assert folders and intruders == []
 
 
-def test_the_imports_that_0_1_documented_still_work():
+def test_the_imports_for_authors_of_patches_work():
     run_python("""
-        from hf_rocm_patches import testing
         from hf_rocm_patches.engine import (
             ANY_BUILD, ROCM, Binding, Entry, Evidence, Library, Needs, Patch, PatchStatus, Releases, State, Target,
             inform, swapped, warn,
@@ -71,9 +70,8 @@ def test_the_imports_that_0_1_documented_still_work():
             device_architecture, gpu_of_rank, hip_has_started, is_amdsmi_available, is_cdna, is_rdna,
             is_rocm_available, locality_of, torch_build, visible_gpus,
         )
-        from hf_rocm_patches.reproducers import BugReproduced, CannotRun, Reproducer, bug_raises
-        from hf_rocm_patches.reproducers.support.simulation import (
-            ensure_rocm_build, fake_gpu, fake_rocm_build, fake_sysfs, real_amd_gpu, simulated,
+        from hf_rocm_patches.testing import (
+            BugReproduced, CannotRun, Reproducer, bug_raises, ensure_rocm_build, fake_gpu, fake_rocm_build, fake_sysfs,
+            real_amd_gpu, simulated,
         )
-        assert Reproducer is testing.Reproducer and simulated is testing.simulated
     """)

@@ -1,21 +1,19 @@
 """Running a function on several ranks of this machine. They are forked, so that libraries are imported once."""
 
 import datetime
-import multiprocessing
 import os
-import sys
+import signal
 import tempfile
 import traceback
 from collections.abc import Callable
-from multiprocessing.connection import Connection, wait
+from functools import partial
 from typing import Any, TypeVar
-
-import cloudpickle
 
 from hf_rocm_patches.hardware import is_rocm_available, visible_gpus
 from hf_rocm_patches.hardware.architectures import is_integrated
+from hf_rocm_patches.processes import Child, Supervisor, tell
 from hf_rocm_patches.testing.reproducer import BugReproduced, CannotRun
-from hf_rocm_patches.testing.supervision import claim_gpu, run_folder, suspected_crash
+from hf_rocm_patches.testing.supervision import Suspicion, claim_gpu
 
 T = TypeVar("T")
 
@@ -81,52 +79,47 @@ def _rank_gpus_seen_by_a_child() -> list[int]:
 def _in_forks(function: Callable[[int], T], count: int, timeout: float) -> list[T]:
     if not hasattr(os, "fork"):
         raise CannotRun("this system cannot fork")
-    context = multiprocessing.get_context("fork")
-    processes, pending, results = [], {}, {}
-    try:
-        for index in range(count):
-            ours, theirs = context.Pipe()
-            process = context.Process(target=_report, args=(function, index, theirs))
-            process.start()
-            processes.append(process)
-            theirs.close()
-            pending[ours] = index
-        connections = list(pending)  # Kept open: a rank that left early would break the others' last collective.
-        while pending:
-            if not (ready := wait(list(pending), timeout + 10)):
-                raise TimeoutError(f"ranks {sorted(pending.values())} did not finish within {timeout:g} s")
-            for connection in connections:
-                if connection in ready:
-                    index = pending.pop(connection)
-                    results[index] = _receive(connection, index)
-    finally:
-        for process in processes:
-            process.kill()
-            process.join()
-        for process in processes:  # This outranks the errors that its death caused on the others.
-            if crash := suspected_crash(run_folder(), process.pid, process.exitcode):
-                raise BugReproduced(crash.detail, observed="failure")
+    results: dict[int, T] = {}
+    suspicions: dict[Child, Suspicion] = {}
+
+    def next_answer(child: Child) -> Any:
+        while isinstance(message := child.receive(), Suspicion):
+            suspicions[child] = message
+        return message
+
+    def next_result() -> tuple[int, T] | None:
+        for index in sorted(set(range(count)) - set(results)):
+            status = children[index].status()
+            if answer := next_answer(children[index]):
+                result, error, trace = answer
+                if error is not None:
+                    raise error from ChildProcessError(f"on rank {index}:\n{trace}")
+                return index, result
+            if status is not None:
+                raise ChildProcessError(f"rank {index} died")
+        return None
+
+    with Supervisor() as supervisor:
+        children = [supervisor.new_child() for _ in range(count)]
+        for index, child in enumerate(children):
+            child.fork(partial(_report, function, index))
+        try:
+            while len(results) < count:
+                results.update([supervisor.wait_for(next_result, timeout + 10)])
+        except Exception as error:
+            for child in children:  # A crash outranks the errors that it caused on the others.
+                child.end()
+                next_answer(child)
+                if crash := suspicions.get(child, Suspicion()).crash(child.status()):
+                    raise BugReproduced(crash, observed="failure") from error
+            raise
     return [results[index] for index in range(count)]
 
 
-def _receive(connection: "Connection[Any, Any]", index: int) -> Any:
+def _report(function: Callable[[int], object], index: int) -> None:
     try:
-        result, error, trace = cloudpickle.loads(connection.recv_bytes())
-    except (EOFError, ConnectionError):
-        raise ChildProcessError(f"rank {index} died") from None
-    if error is not None:
-        raise error from ChildProcessError(f"on rank {index}:\n{trace}")
-    return result
-
-
-def _report(function: Callable[[int], object], index: int, connection: "Connection[Any, Any]") -> None:
-    try:
-        message = cloudpickle.dumps((function(index), None, ""))
+        tell((function(index), None, ""))
     except BaseException as error:  # noqa: BLE001 - raised again in the parent
-        message = cloudpickle.dumps((None, error, traceback.format_exc()))
-    sys.stdout.flush()
-    sys.stderr.flush()
-    connection.send_bytes(message)
-    parent = multiprocessing.parent_process()
-    if parent is not None:
-        parent.join()  # Until the parent has heard from every rank, and ends us.
+        tell((None, error, traceback.format_exc()))
+    while True:  # Until it is ended: a rank that left early would break the others' last collective.
+        signal.pause()

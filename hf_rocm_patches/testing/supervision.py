@@ -1,6 +1,5 @@
-"""What a run tells `verify` while it runs. It does so through files in its folder, which outlast a crash."""
+"""What a run tells `verify` while it runs: that it wants the GPU, and which step a crash would be laid to."""
 
-import json
 import os
 import re
 import signal
@@ -11,11 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from hf_rocm_patches.processes import LOG, POLL_SECONDS, tell
 from hf_rocm_patches.testing.simulation import simulated
 
 RUN_FOLDER = "HF_ROCM_PATCHES_RUN_FOLDER"
-LOG, GPU_WANTED, GPU_GRANTED = "log", "gpu-wanted", "gpu-granted"
-POLL_SECONDS = 0.02
+GPU_WANTED, GPU_GRANTED = "gpu-wanted", "gpu-granted"  # Files there, since any process of the run may ask.
 
 _CRASHES: dict[int | None, str] = {-signal.SIGSEGV: "a segmentation fault", -signal.SIGABRT: "an abort"}
 _WINDOWS_CRASHES: dict[int | None, str] = {0xC0000005: "an access violation", 0xC0000409: "an abort", 3: "an abort"}
@@ -23,9 +22,25 @@ _WINDOWS_CRASHES: dict[int | None, str] = {0xC0000005: "an access violation", 0x
 _OUT_OF_MEMORY = r"(?i)out.?of.?(memory|resources)|bad.alloc|(cannot|can't|failed to|unable to) allocate|MemoryError"
 
 
-class Crash(NamedTuple):
-    detail: str
-    simulated: list[str]
+class Suspicion(NamedTuple):
+    """Told as a suspect step begins and ends. The last one counts."""
+
+    step: str | None = None
+    simulated: tuple[str, ...] = ()
+    log: Path | None = None
+    log_start: int = 0
+
+    def crash(self, status: int | None) -> str | None:
+        """The failure, if this exit status is one."""
+        crashes = _WINDOWS_CRASHES if sys.platform == "win32" else _CRASHES
+        if not (self.step and self.log and status in crashes):
+            return None
+        if re.search(_OUT_OF_MEMORY, self.log.read_bytes()[self.log_start :].decode(errors="replace")):
+            return None
+        return f"the process died of {crashes[status]} in {self.step}"
+
+
+_suspicions = [Suspicion()]
 
 
 def claim_gpu() -> None:
@@ -33,12 +48,9 @@ def claim_gpu() -> None:
 
     Call it after the slow imports. The wait does not count towards the time limit. Outside `verify` it does nothing.
     """
-    if folder := run_folder():
+    if folder := _run_folder():
         (folder / GPU_WANTED).touch()
-        parent = os.getppid()
         while not (folder / GPU_GRANTED).exists():
-            if os.getppid() != parent:
-                raise ChildProcessError("verify has ended")
             time.sleep(POLL_SECONDS)
 
 
@@ -49,36 +61,19 @@ def suspect_step(name: str) -> Iterator[None]:
     Any other death stays an error, and exceptions pass through. It works on the ranks of `run_ranks` too.
     """
     _finish_kernels()
-    marker = None
-    if folder := run_folder():
-        # On Windows a virtual environment's python.exe starts the real one, whose id `verify` does not know.
-        marker = folder / f"suspect-{os.getpid() if sys.platform != 'win32' else 0}"
-    outer = marker.read_text() if marker and marker.exists() else None
-    if marker:
-        sys.stdout.flush()
-        marker.write_text(json.dumps([name, simulated, marker.with_name(LOG).stat().st_size]))
+    sys.stdout.flush()
+    log = folder / LOG if (folder := _run_folder()) else None
+    _suspicions.append(Suspicion(name, tuple(dict.fromkeys(simulated)), log, log.stat().st_size if log else 0))
+    tell(_suspicions[-1])
     try:
         yield
         _finish_kernels()
     finally:
-        if marker and outer:
-            marker.write_text(outer)
-        elif marker:
-            marker.unlink()
+        _suspicions.pop()
+        tell(_suspicions[-1])
 
 
-def suspected_crash(folder: Path | None, pid: int | None, status: int | None) -> Crash | None:
-    """The failure, if this exit status of this process of the run is one."""
-    crashes, pid = (_WINDOWS_CRASHES, 0) if sys.platform == "win32" else (_CRASHES, pid)
-    if folder is None or status not in crashes or not (marker := folder / f"suspect-{pid}").exists():
-        return None
-    name, faked, log_start = json.loads(marker.read_text())
-    if re.search(_OUT_OF_MEMORY, (folder / LOG).read_bytes()[log_start:].decode(errors="replace")):
-        return None
-    return Crash(f"the process died of {crashes[status]} in {name}", faked)
-
-
-def run_folder() -> Path | None:
+def _run_folder() -> Path | None:
     return Path(os.environ[RUN_FOLDER]) if RUN_FOLDER in os.environ else None
 
 

@@ -1,27 +1,29 @@
-"""The process that a reproducer runs in: `python -m <this module> REPRODUCER_MODULE`."""
+"""What runs in the children of `verify`: a reproducer, or the imports that several share."""
 
+import contextlib
 import faulthandler
+import gc
 import importlib
-import json
 import os
+import pkgutil
 import sys
 import traceback
 from pathlib import Path
 
+from hf_rocm_patches.engine.activation import switched_off
+from hf_rocm_patches.processes import serve_forks, tell
 from hf_rocm_patches.testing import BugReproduced, CannotRun, FaultAbsent
 from hf_rocm_patches.testing.simulation import simulated
-from hf_rocm_patches.testing.supervision import RUN_FOLDER
 
-RESULT = "result.json"
+_is_fork = False
 
 
-def main(module: str) -> None:
-    folder = Path(os.environ[RUN_FOLDER])
+def reproduce(module: str) -> None:
     faulthandler.enable()
-    if sys.platform != "win32":  # Some reproducers are meant to crash, and a core takes gigabytes.
-        import resource
+    if _is_fork and not switched_off():  # What the shared imports would have done, had this run's variables been set.
+        from hf_rocm_patches.engine.registry import registry
 
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        registry()
     result: dict[str, object]
     try:
         line = importlib.import_module(module).REPRODUCER.run()
@@ -34,15 +36,25 @@ def main(module: str) -> None:
     except Exception as error:  # noqa: BLE001 - reported as an error, which is not a reproduction
         traceback.print_exc()
         result = {"outcome": "error", "detail": f"{type(error).__name__}: {error}"}
-    publish(folder / RESULT, json.dumps(result | {"simulated": simulated}))
+    tell(result | {"simulated": tuple(dict.fromkeys(simulated))})
 
 
-def publish(file: Path, text: str) -> None:
-    """Whoever waits for the file never finds half of it."""
-    partial = file.with_suffix(".partial")
-    partial.write_text(text)
-    partial.replace(file)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def share_imports(preload: list[str]) -> None:
+    """It runs no reproducer and no patch itself, so every fork starts from the same state."""
+    global _is_fork
+    os.environ["HF_ROCM_PATCHES"] = "0"  # Only now, so that the forks inherit the start-up trigger.
+    for step in preload:
+        if ":" in step:
+            pkgutil.resolve_name(step)()
+        else:
+            with contextlib.suppress(ModuleNotFoundError):
+                importlib.import_module(step)
+    if "hf_rocm_patches.engine.registry" in sys.modules:
+        sys.exit("the patches were started before any run had chosen its own")
+    open_files = map(os.path.realpath, Path("/proc/self/fd").iterdir())
+    if any(file.startswith(("/dev/kfd", "/dev/dxg", "/dev/nvidia")) for file in open_files):
+        sys.exit("these imports start the GPU's runtime, which a fork could not use")
+    gc.freeze()  # Else each fork's first collection would copy the whole heap.
+    _is_fork = True
+    tell("ready")
+    serve_forks()

@@ -6,8 +6,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from hf_rocm_patches.engine import Patch, State
 from hf_rocm_patches.engine.gating import pin_obstacle
 from hf_rocm_patches.engine.installed import distribution_release
+from hf_rocm_patches.processes import Stopped
 from hf_rocm_patches.verification.results import Result
-from hf_rocm_patches.verification.runner import Run, Runner, Stopped, reproducer_of
+from hf_rocm_patches.verification.runner import Run, Runner, reproducer_of
 
 _Runs = Future[list[Run]]
 

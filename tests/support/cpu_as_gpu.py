@@ -1,11 +1,11 @@
 """Taking a reproducer down its branch for a real GPU, with the CPU doing that GPU's work."""
 
-import json
 import os
 from pathlib import Path
 
-from hf_rocm_patches.testing import BugReproduced, FaultAbsent, fake_gpu, fake_rocm_build, simulated
-from hf_rocm_patches.testing.supervision import GPU_GRANTED, GPU_WANTED, LOG, RUN_FOLDER
+from hf_rocm_patches.processes import LOG
+from hf_rocm_patches.testing import BugReproduced, FaultAbsent, fake_gpu, fake_rocm_build, simulated, supervision
+from hf_rocm_patches.testing.supervision import GPU_GRANTED, GPU_WANTED, RUN_FOLDER
 
 
 def pass_for_real(architecture, **build):
@@ -35,7 +35,7 @@ def pass_for_real(architecture, **build):
 def suspected_step():
     """The name of the step that a crash would now be laid to. It must hold the GPU."""
     assert Path(GPU_WANTED).exists()
-    return json.loads(Path(f"suspect-{os.getpid()}").read_text())[0]
+    return supervision._suspicions[-1].step
 
 
 def verdict_of(run):

@@ -2,17 +2,18 @@
 
 import contextlib
 import os
+import re
 import signal
-import tempfile
+import sys
 import threading
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from types import FrameType
 
-from hf_rocm_patches.doctor.probes.process import Answer, Child
-from hf_rocm_patches.doctor.probes.results import START, ProbeResult
+from hf_rocm_patches.doctor.probes.child import probe
+from hf_rocm_patches.doctor.probes.results import START, Answer, ProbeResult, one_line
 from hf_rocm_patches.hardware.sysroot import SYSROOT
 from hf_rocm_patches.problems.caches import CACHES
+from hf_rocm_patches.processes import Child, Supervisor
 
 SCRATCH_VARIABLES = (
     *CACHES,
@@ -28,22 +29,28 @@ _SETTINGS = {
 }
 # A cold import from a network file system, and a compiler's first run, are slow on a healthy machine too.
 _PATIENCE = {START: 3, "compile": 3}
+_TELLING = re.compile(r"error|fault|exception|abort|hang", re.IGNORECASE)
 
 
 class Bench(contextlib.ExitStack):
-    """A context in which the signals that end a job unwind the stack, so that children and folders go with it."""
+    """A context in which the signals that end a job unwind the stack, so that children and folders go with it.
+
+    Several threads may `run` at once.
+    """
 
     def __init__(self, time_limit: float) -> None:
         super().__init__()
         self.architectures: list[str | None] = []
         """What torch reports for each GPU, once a child has started. None for another vendor's."""
         self._time_limit = time_limit
+        self._supervisor = Supervisor()
 
     def __enter__(self) -> "Bench":
         if threading.current_thread() is threading.main_thread():
             for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGQUIT") if hasattr(signal, name)):
                 if signal.getsignal(number) is signal.SIG_DFL:
                     self.callback(signal.signal, number, signal.signal(number, _exit))
+        self.push(self._supervisor)
         return self
 
     def run(
@@ -52,8 +59,7 @@ class Bench(contextlib.ExitStack):
         """One result for each id, in order, from one child for each GPU. `variables` are set for them."""
         pending = list(ids)
         while pending:
-            # The bench closes this too, in case the caller is interrupted while this generator is suspended.
-            with self.enter_context(contextlib.ExitStack()) as stack:
+            with contextlib.ExitStack() as stack:
                 children = self._start(stack, gpus, [name for name in pending if name != START], variables or {})
                 result = self._result(children, START, gpus)
                 if pending[0] == START:
@@ -70,37 +76,60 @@ class Bench(contextlib.ExitStack):
 
     def _start(
         self, stack: contextlib.ExitStack, gpus: Sequence[int], ids: list[str], variables: Mapping[str, str]
-    ) -> list[Child]:
+    ) -> list["_Prober"]:
+        children = [stack.enter_context(self._supervisor.new_child()) for _ in gpus]
         # Never an earlier child's caches, which may hold the wrong kernel that a remedy is meant to avoid.
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="probe-", ignore_cleanup_errors=True))
+        folder = str(children[0].folder)
         environment = {**os.environ, **variables, **_SETTINGS, **dict.fromkeys(SCRATCH_VARIABLES, folder)}
+        path = [os.path.abspath(entry) for entry in sys.path]  # To find this package, and the torch that we judged.
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *path]))
         environment.pop(SYSROOT, None)  # A probe runs here, not on a captured node.
-        job = {"ids": ids, "ranks": len(gpus), "folder": folder, "lifetime": self._time_limit * 4}
-        return [
-            stack.enter_context(Child({**job, "gpu": gpu, "rank": rank}, environment, f"{folder}/{rank}.log"))
-            for rank, gpu in enumerate(gpus)
-        ]
+        job = {"ids": ids, "ranks": len(gpus), "folder": folder, "path": path, "lifetime": self._time_limit * 4}
+        for rank, (child, gpu) in enumerate(zip(children, gpus, strict=True)):
+            child.start(probe, {**job, "gpu": gpu, "rank": rank}, environment)
+        return [_Prober(child) for child in children]
 
-    def _result(self, children: list[Child], name: str, gpus: Sequence[int]) -> ProbeResult:
-        answer = _first_failure_or_last(children, self._time_limit * _PATIENCE.get(name, 1))
+    def _result(self, children: list["_Prober"], name: str, gpus: Sequence[int]) -> ProbeResult:
+        waiting, time_limit = list(children), self._time_limit * _PATIENCE.get(name, 1)
+        try:
+            answer = self._supervisor.wait_for(lambda: _first_failure_or_last(waiting), time_limit)
+        except TimeoutError as error:
+            answer = Answer("timeout", str(error))
         if answer.architectures is not None and not self.architectures:
             self.architectures = answer.architectures
         gpu = gpus[0] if len(gpus) == 1 and self.architectures else None
         return ProbeResult(name, gpu, answer.result, answer.detail)
 
 
-def _first_failure_or_last(children: list[Child], time_limit: float) -> Answer:
-    deadline, waiting = time.monotonic() + time_limit, list(children)
-    while True:
-        # A crash comes first: the other ranks' errors follow from it.
-        answers = {child: answer for child in waiting if (answer := child.next_answer())}
-        waiting = [child for child in waiting if child not in answers]
-        for answer in sorted(answers.values(), key=lambda answer: (answer.result != "crash", answer.result == "pass")):
-            if answer.result != "pass" or not waiting:
-                return answer
-        if time.monotonic() > deadline:
-            return Answer("timeout", f"it did not finish within {time_limit:g} s")
-        time.sleep(0.02)
+class _Prober:
+    def __init__(self, child: Child) -> None:
+        self._child, self._log_start = child, 0
+
+    def next_answer(self) -> Answer | None:
+        """None while the current probe runs."""
+        status = self._child.status()
+        answer: Answer | None = self._child.receive()
+        if answer:
+            self._log_start = answer.log_size
+        elif status is not None:
+            telling = list(filter(_TELLING.search, self._child.output(self._log_start).splitlines()))
+            return Answer("crash", ": ".join([_ending(status), *map(one_line, telling[-1:])]))
+        return answer
+
+
+def _first_failure_or_last(waiting: list[_Prober]) -> Answer | None:
+    """Takes those that have answered off the list."""
+    answers = {child: answer for child in waiting if (answer := child.next_answer())}
+    waiting[:] = [child for child in waiting if child not in answers]
+    # A crash comes first: the other ranks' errors follow from it.
+    ranked = sorted(answers.values(), key=lambda answer: (answer.result != "crash", answer.result == "pass"))
+    return next((answer for answer in ranked if answer.result != "pass" or not waiting), None)
+
+
+def _ending(status: int) -> str:
+    if -status in set(signal.Signals):
+        return f"killed by {signal.Signals(-status).name}"
+    return f"it ended with status {status:#x}" if status > 255 else f"it ended with status {status}"  # 0xc0000005
 
 
 def _exit(number: int, frame: FrameType | None) -> None:

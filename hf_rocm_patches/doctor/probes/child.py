@@ -1,37 +1,23 @@
 """The process that probes run in."""
 
 import faulthandler
-import json
 import os
 import sys
 from typing import Any
 
-from hf_rocm_patches.doctor.probes.process import MARK, Answer
-from hf_rocm_patches.doctor.probes.results import START, Unsupported, Wrong, one_line
-
-_SET_PARENT_DEATH_SIGNAL = 1
+from hf_rocm_patches.doctor.probes.results import START, Answer, Unsupported, Wrong, one_line
+from hf_rocm_patches.processes import tell
 
 
-def main() -> None:
-    job = json.loads(sys.argv[2])
-    _leave_no_trace(job["folder"])
+def probe(job: dict[str, Any]) -> None:
+    sys.path[:] = job["path"]
+    os.chdir(job["folder"])
     for name in (START, *job["ids"]):
-        faulthandler.dump_traceback_later(job["lifetime"], exit=True)  # Even an orphan that hangs comes to an end.
+        faulthandler.dump_traceback_later(job["lifetime"], exit=True)  # On Windows, nothing else ends an orphan.
         answer = _answer(name, job)
-        os.write(1, f"\n{MARK}{json.dumps(answer)}\n".encode())
+        tell(answer._replace(log_size=os.fstat(1).st_size))
         if answer.result == "error":
             return
-
-
-def _leave_no_trace(folder: str) -> None:
-    os.chdir(folder)
-    if sys.platform == "linux":
-        import ctypes
-        import resource
-        import signal
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)  # For a parent that is killed outright.
 
 
 def _start(job: dict[str, Any]) -> Answer:

@@ -2,7 +2,7 @@
 
 import textwrap
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Verdict = Literal["pass", "wrong", "error", "crash", "timeout", "skip"]
 
@@ -49,6 +49,16 @@ class Wrong(Exception):
 
 class Unsupported(Exception):
     """This torch or this GPU does not claim to do it."""
+
+
+class Answer(NamedTuple):
+    """What a child says of one probe."""
+
+    result: Verdict
+    detail: str
+    architectures: list[str | None] | None = None
+    log_size: int = 0
+    """What is printed after this belongs to the next probe."""
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,0 @@
-"""For programs written against 0.1. See `hf_rocm_patches.testing`."""
