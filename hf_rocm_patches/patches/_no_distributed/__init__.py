@@ -1,7 +1,6 @@
 """What the `-no-distributed` patches of several libraries share."""
 
 import importlib
-import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from hf_rocm_patches.engine import Modules, Target, inform, warn
 from hf_rocm_patches.hardware import has_distributed, is_installed, torch_build
 from hf_rocm_patches.patches._calls import fits
+from hf_rocm_patches.patches._no_distributed.serving import has_loaded_distributed
 
 WHEN = "where torch has no torch.distributed"
 WHEN_TORCHAO = "where torch has no torch.distributed and torchao cannot be imported"
@@ -28,13 +28,6 @@ def lacks_distributed() -> bool:
 def may_lack_distributed() -> bool:
     """Unlike `lacks_distributed`, this does not import torch."""
     return not has_distributed()
-
-
-def has_loaded_distributed() -> bool | None:
-    """Whether the torch in this process has it. None until torch has loaded far enough to say."""
-    if "torch.distributed" not in sys.modules or "torch._C" not in sys.modules:
-        return None
-    return hasattr(sys.modules["torch._C"], "_c10d_init")
 
 
 def unless_distributed() -> bool:

@@ -7,14 +7,9 @@ from collections.abc import Sequence
 from types import FrameType, ModuleType, SimpleNamespace
 
 from hf_rocm_patches.engine import inform
-from hf_rocm_patches.patches._no_distributed.callers import (
-    handles,
-    imported_names,
-    instructions_from,
-    is_at_a_dot,
-    patch_serving,
-)
+from hf_rocm_patches.patches._no_distributed.callers import handles, imported_names, instructions_from, is_at_a_dot
 from hf_rocm_patches.patches._no_distributed.placeholders import stand_in_for
+from hf_rocm_patches.patches._no_distributed.serving import patch_serving
 
 _unimportable: set[str] = set()  # Some functions import at every step, and each failure runs part of torch again.
 

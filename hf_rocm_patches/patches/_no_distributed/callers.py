@@ -11,8 +11,6 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import NamedTuple
 
-from hf_rocm_patches.patches._no_distributed.preparation import served
-
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -21,13 +19,6 @@ class _Handler(NamedTuple):
 
     kinds: list[ast.expr]
     may_raise: bool
-
-
-def patch_serving(frame: FrameType) -> str | None:
-    module = str(frame.f_globals.get("__name__"))
-    return next(
-        (patch_id for patch_id, (target, is_on) in [*served.items()] if is_on() and target.covers(module)), None
-    )
 
 
 def instructions_from(frame: FrameType) -> Iterator[str]:

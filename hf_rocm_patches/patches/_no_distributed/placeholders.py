@@ -6,7 +6,8 @@ import sys
 from typing import Any, NoReturn
 
 from hf_rocm_patches.hardware.modules import locate
-from hf_rocm_patches.patches._no_distributed.callers import handles, is_at_a_dot, is_in_a_function, patch_serving
+from hf_rocm_patches.patches._no_distributed.callers import handles, is_at_a_dot, is_in_a_function
+from hf_rocm_patches.patches._no_distributed.serving import patch_serving
 
 _placeholders: dict[str, "Placeholder"] = {}
 

@@ -9,14 +9,11 @@ from typing import Any
 
 from hf_rocm_patches.engine import Modules
 from hf_rocm_patches.engine.imports.hooks import when_imported
-from hf_rocm_patches.patches._no_distributed import has_loaded_distributed
+from hf_rocm_patches.patches._no_distributed.serving import has_loaded_distributed, served
 
 # Too many matches cost nothing but time. A plain `import torch.distributed` works on any build.
 _RISKY_IMPORT = re.compile(rb"(from|import|,)\s+torch\.(distributed(\.|\s+import)|_C\._distributed)")
 _IMPORT_OR_DEFINITION = re.compile(rb"^[ \t]*(import|from|def|class|async)\b", re.MULTILINE)
-
-served: dict[str, tuple[Modules, Callable[[], bool]]] = {}
-"""By patch id: its modules, and whether it is on."""
 
 
 def prepare(patch_id: str, target: Modules, module: ModuleType, *, is_on: Callable[[], bool], has_begun: bool) -> None:
