@@ -52,9 +52,9 @@ def _rocr_gpu(entry: str, gpus: Sequence[Gpu]) -> Gpu | None:
     if entry.startswith("gpu-") and entry != "gpu-":
         matches = [gpu for gpu in gpus if gpu.uuid and gpu.uuid.lower().startswith(entry)]
         return matches[0] if len(matches) == 1 else None
-    # C's strtol: hexadecimal after 0x, octal after 0.
-    for base, digits in ((16, "0x[0-9a-f]+"), (8, "0[0-7]*"), (10, "[1-9][0-9]{0,8}")):
-        if re.fullmatch(f"[+-]?{digits}", entry) and 0 <= (index := int(entry, base)) < len(gpus):
+    # C's strtol: hexadecimal after 0x, octal after 0. The runtime keeps the low 32 bits.
+    for base, digits in ((16, "0x0*[0-9a-f]{1,15}"), (8, "0+[0-7]{0,21}"), (10, "[1-9][0-9]{0,17}")):
+        if re.fullmatch(f"[+-]?{digits}", entry) and (index := int(entry, base) % 2**32) < len(gpus):
             return gpus[index]
     return None
 

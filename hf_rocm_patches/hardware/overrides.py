@@ -7,6 +7,8 @@ from hf_rocm_patches.hardware.architectures import REAL_ISAS, isa_name
 from hf_rocm_patches.hardware.topology import Gpu, Topology
 
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
+# Major and minor of the series that will get no new chip, so that REAL_ISAS has all of theirs.
+_FINISHED_SERIES = {(9, 0), (10, 1), (10, 3), (11, 0)}
 
 
 def own_variable(gpu: Gpu, topology: Topology) -> str:
@@ -35,7 +37,14 @@ def after_overrides(topology: Topology, environment: Mapping[str, str]) -> list[
         if variable := override_variable(gpu, topology, environment):
             if (version := parse_override(environment[variable])) is None:
                 return []
-            name = isa_name(*version)
+            name = isa_name(*version) if any(version) else gpu.native_arch  # 0.0.0 is no override.
             gpu = gpu._replace(arch=name if name in REAL_ISAS or name == gpu.native_arch else None)
         gpus.append(gpu)
     return gpus
+
+
+def has_no_such_isa(gpu: Gpu, topology: Topology, environment: Mapping[str, str]) -> bool:
+    """Whether HIP is sure to drop this one of `after_overrides`. ROCR_VISIBLE_DEVICES still counts it."""
+    variable = override_variable(gpu, topology, environment)
+    version = parse_override(environment[variable]) if variable and gpu.arch is None else None
+    return version is not None and version[:2] in _FINISHED_SERIES

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from hf_rocm_patches.hardware.architectures import Architecture
 from hf_rocm_patches.hardware.masks import after_hip_mask, after_rocr_mask
-from hf_rocm_patches.hardware.overrides import after_overrides
+from hf_rocm_patches.hardware.overrides import after_overrides, has_no_such_isa
 from hf_rocm_patches.hardware.topology import Gpu, read_topology
 
 
@@ -13,7 +13,8 @@ def visible_gpus(environment: Mapping[str, str] = os.environ) -> list[Gpu] | Non
     """The GPUs in HIP's order, so that `cuda:1` is entry 1. None means unknown, and an empty list means no GPU."""
     if (topology := read_topology()) is None:
         return None
-    return after_hip_mask(after_rocr_mask(after_overrides(topology, environment), environment), environment)
+    offered = after_rocr_mask(after_overrides(topology, environment), environment)
+    return after_hip_mask([gpu for gpu in offered if not has_no_such_isa(gpu, topology, environment)], environment)
 
 
 def may_have_gpu(condition: Callable[[Architecture], object]) -> bool:

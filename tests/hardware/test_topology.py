@@ -116,6 +116,7 @@ def test_damage_never_raises(sysroot):
         ({"OVERRIDE": "9.0.10"}, ["gfx90a", "gfx90a"]),
         ({"OVERRIDE": "10.1.0"}, ["gfx1010", "gfx1010"]),
         ({"OVERRIDE": "11.9.9"}, [None, None]),
+        ({"OVERRIDE": "11.0.9"}, []),
         ({"OVERRIDE": "1.16.0"}, [None, None]),
         ({"OVERRIDE_0": "junk"}, ["gfx1032", "gfx1102"]),
         ({"OVERRIDE": "11.0.0", "OVERRIDE_1": "10.3.0"}, ["gfx1030", "gfx1100"]),

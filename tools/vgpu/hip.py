@@ -95,13 +95,20 @@ def attach_torch() -> None:
     """Makes `torch.cuda` ask HIP about the devices, which starts HIP only then. Tensors cannot go to them."""
     import torch
 
-    def of(device: Any = None) -> SimpleNamespace:
+    def index_of(device: Any) -> int:
         index = device if device is None or isinstance(device, int) else torch.device(device).index
-        return properties(current_device() if index is None else index)
+        return current_device() if index is None else index
+
+    def of(device: Any = None) -> SimpleNamespace:
+        return properties(index_of(device))
 
     torch.cuda.is_available = lambda: device_count() > 0
     torch.cuda.device_count = device_count
     torch.cuda.current_device = current_device
+    torch.cuda.set_device = lambda device: call("hipSetDevice", index_of(device))
     torch.cuda.get_device_properties = of
+    torch.cuda.mem_get_info = lambda device=None: (of(device).total_memory,) * 2
+    torch.cuda.memory_allocated = torch.cuda.memory_reserved = lambda device=None: 0
+    torch.accelerator.current_accelerator = lambda *_, **__: torch.device("cuda")
     torch.cuda.get_device_capability = lambda device=None: (of(device).major, of(device).minor)
     torch._C._cuda_getCurrentRawStream = lambda _: 0

@@ -71,11 +71,14 @@ class Rig:
     def __exit__(self, *_: object) -> None:
         shutil.rmtree(self.folder)
 
-    def write(self, files: Mapping[str, str]) -> None:
-        """Changes the machine. A file that holds "EPERM" or "EACCES" refuses to open with that error."""
+    def write(self, files: Mapping[str, str | None]) -> None:
+        """Changes the machine. None removes a file, and one that holds "EPERM" or "EACCES" refuses to be opened."""
         for name, text in files.items():
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.root / name).write_text(text)
+            if text is None:
+                (self.root / name).unlink()
+            else:
+                (self.root / name).write_text(text)
 
     def mount(self, folder: Path, kind: str) -> None:
         """Makes `folder` pass for a mount of "nfs", "lustre" or "gpfs". Its locks remain local ones."""

@@ -15,8 +15,8 @@
 #include <unistd.h>
 
 static const char *const MACHINE[] = {
-    "/dev/dri",     "/dev/kfd",       "/proc/mounts",           "/sys/bus/pci/devices",     "/sys/class/drm",
-    "/sys/class/kfd", "/sys/module/amdgpu", "/sys/devices/virtual/kfd", NULL,
+    "/dev/dri", "/dev/kfd", "/proc/mounts", "/sys/bus/pci/devices", "/sys/class/drm", "/sys/class/kfd",
+    "/sys/devices/virtual/kfd", "/sys/module/amdgpu", NULL,
 };
 // Where Debian's libraries look for their kernels, databases and headers.
 static const char *const ROCM_DATA[] = {
@@ -69,14 +69,24 @@ int open64(const char *path, int flags, ...) { return open_at(AT_FDCWD, path, fl
 int openat(int folder, const char *path, int flags, ...) { return open_at(folder, path, flags, MODE_AFTER(flags)); }
 int __open_2(const char *path, int flags) { return open_at(AT_FDCWD, path, flags, 0); }
 int __open64_2(const char *path, int flags) { return open_at(AT_FDCWD, path, flags, 0); }
-FILE *fopen(const char *path, const char *mode) { return is_refused(path) ? NULL : NEXT(fopen)(REDIRECTED(path), mode); }
-FILE *fopen64(const char *path, const char *mode) { return fopen(path, mode); }
 DIR *opendir(const char *path) { return NEXT(opendir)(REDIRECTED(path)); }
 int access(const char *path, int mode) { return NEXT(access)(REDIRECTED(path), mode); }
 int stat(const char *path, struct stat *result) { return NEXT(stat)(REDIRECTED(path), result); }
 int stat64(const char *path, struct stat64 *result) { return NEXT(stat64)(REDIRECTED(path), result); }
 int lstat(const char *path, struct stat *result) { return NEXT(lstat)(REDIRECTED(path), result); }
 int lstat64(const char *path, struct stat64 *result) { return NEXT(lstat64)(REDIRECTED(path), result); }
+
+static ssize_t refuse_to_read(void *code, char *buffer, size_t size) {
+  errno = (intptr_t)code;
+  return -1;
+}
+
+// A node that a cgroup forbids can be opened but not read, and the runtime goes on only if it is so.
+FILE *fopen(const char *path, const char *mode) {
+  if (!is_refused(path)) return NEXT(fopen)(REDIRECTED(path), mode);
+  return fopencookie((void *)(intptr_t)errno, mode, (cookie_io_functions_t){.read = refuse_to_read});
+}
+FILE *fopen64(const char *path, const char *mode) { return fopen(path, mode); }
 
 // The usual name of the virtual device that a link leads to, such as /dev/kfd, or NULL.
 static const char *device_behind(const char *link, char *buffer) {

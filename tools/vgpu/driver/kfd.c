@@ -37,8 +37,7 @@ static void get_apertures(struct kfd_ioctl_get_process_apertures_new_args *args)
     char path[64];
     snprintf(path, sizeof path, "/sys/class/kfd/kfd/topology/nodes/%d/gpu_id", node);
     FILE *file = fopen(path, "r");
-    if (!file && errno == ENOENT) break;
-    if (!file) continue;
+    if (!file) break;
     uint32_t id;
     if (fscanf(file, "%u", &id) == 1 && id)
       apertures[count++] = (struct kfd_process_device_apertures){
