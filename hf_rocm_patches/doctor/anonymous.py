@@ -9,19 +9,18 @@ import string
 from collections.abc import Iterable
 
 HIDDEN = "<hidden>"
-_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)(API)?(KEY|AUTH|PAT|PASS)(_|$)", re.IGNORECASE)
-_HOST_NAME = re.compile(r"HOST|ADDR|NODENAME|NODELIST|COMM_ID|SERVER|ENDPOINT|PROXY|_UR[LI]|LICENSE", re.IGNORECASE)
 _USER_VARIABLES = ("USER", "LOGNAME", "USERNAME", "SUDO_USER", "SLURM_JOB_USER")
 _HOST_VARIABLES = ("HOSTNAME", "HOST", "COMPUTERNAME", "SLURMD_NODENAME", "SLURM_SUBMIT_HOST", "MASTER_ADDR")
 _NODE_LISTS = ("SLURM_JOB_NODELIST", "SLURM_NODELIST")
-_SWITCHES = ("", "0", "1", "true", "false", "on", "off", "af_inet", "af_inet6")
 # As the name of a user or a host these tell nothing of anyone, and the report is made of them.
 _OUR_WORDS = {"amd", "gfx", "gpu", "hip", "linux", "python", "pytorch", "rocm", "torch"}
 _NUMBERED_WORDS = {"", *_OUR_WORDS} - {"gpu"}  # As in gfx942 and rocm6.4.
+_TELLS_NOTHING = rf"(?i)false|\d\d?(\.\d+){{1,2}}|\d\d?(,\d\d?)+|({'|'.join(_OUR_WORDS)})[\d.]*a?"
 _PUBLIC_SITES = r"(?:[\w-]+\.)*(?:github\.com|amd\.com|pytorch\.org|huggingface\.co)(?![\w.@:-])"
 _BY_SHAPE = (
     (r"(?<=://)[^\s/]*@", ""),
-    (rf"(?<=://)(?!{_PUBLIC_SITES})[^\s/'\"]+", "<host>"),
+    (rf"(?<=://)(?!{_PUBLIC_SITES})[^\s'\"]+", "<host>"),  # With its path, which is a webhook's key.
+    (r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+", "<address>"),
     (r"(://[^\s?]*\?)\S+", rf"\1{HIDDEN}"),
     (r"\b(?:hf_(?=[a-z0-9]{16})|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA)[\w-]{16,}", HIDDEN),
     (r"(bearer\s+|(?:token|secret|password|api_?key)\s*=\s*)[^\s,;'\"]+", rf"\1{HIDDEN}"),
@@ -33,15 +32,15 @@ _BY_SHAPE = (
 )
 
 
-def is_private(variable: str) -> bool:
-    """Whether this variable's value is a secret or another machine, to judge by its name. A switch is neither."""
-    named = _SECRET_NAME.search(variable) or _HOST_NAME.search(variable)
-    return bool(named) and os.environ[variable].lower() not in _SWITCHES
+def without_values(text: str, values: Iterable[str]) -> str:
+    """A library's error may quote a variable's value, or one key in it. A release or a list of GPUs is no secret."""
+    # Of the parts, only those that look like keys: the others are words such as "local" and "error".
+    entries = (entry for value in values for entry in (value.strip(), *re.findall(r"(?=[\w-]*\d)[\w-]{8,}", value)))
+    words = _longest_first(entry for entry in entries if len(entry) > 4 and not re.fullmatch(_TELLS_NOTHING, entry))
+    return _replace(text, (rf"(?<![a-z0-9]){re.escape(word)}(?![a-z0-9])" for word in words), HIDDEN)
 
 
 def anonymous(text: str) -> str:
-    secrets = [value for name, value in os.environ.items() if _SECRET_NAME.search(name) and len(value) >= 8]
-    text = _replace(text, map(re.escape, _longest_first(secrets)), HIDDEN)
     homes = _homes()
     text = _replace(text, (r"[\\/]+".join(map(re.escape, _parts(home))) + r"(?![\w-])" for home in homes), "~")
     for pattern, replacement in _BY_SHAPE:

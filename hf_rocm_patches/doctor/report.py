@@ -1,20 +1,20 @@
 """The Markdown file for a bug report."""
 
 import collections
-import os
 import platform
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from hf_rocm_patches import __version__
-from hf_rocm_patches.doctor.anonymous import HIDDEN, anonymous, is_private
+from hf_rocm_patches.doctor.anonymous import anonymous, without_values
 from hf_rocm_patches.doctor.probes import ProbeResult
+from hf_rocm_patches.doctor.variables import listed_variables, private_values
 from hf_rocm_patches.engine.registry import registry
 from hf_rocm_patches.hardware import torch_build, visible_gpus
 from hf_rocm_patches.hardware.kernels import built_architectures
 from hf_rocm_patches.hardware.packages import installed_release
 from hf_rocm_patches.hardware.system import KERNEL_RELEASE, current_system, display_adapters, is_capture, text_of
-from hf_rocm_patches.problems import Finding, setting
+from hf_rocm_patches.problems import Finding
 from hf_rocm_patches.problems.common.installing import COMPANIONS
 
 _PACKAGES = {
@@ -22,23 +22,26 @@ _PACKAGES = {
     *("triton", "triton-windows", "rocm", "amdsmi", "transformers", "accelerate", "peft", "trl", "diffusers"),
     *("bitsandbytes", "deepspeed", "numpy"),
 }
-_RELEVANT = re.compile(
-    r"(HIP|HIPBLASLT|HSA|ROCR|ROCM|ROCBLAS|AMD|GPU|MIOPEN|NCCL|RCCL|FI|CXI|CUDA|PYTORCH|TORCH|TORCHINDUCTOR|TORCHDYNAMO"
-    r"|TRITON|BNB|FLASH_ATTENTION|DISABLE_ADDMM)_.*|HF_ROCM_PATCHES.*|LD_LIBRARY_PATH|LD_PRELOAD|SLURM_JOB_NUM_NODES"
-)
 
 
 def report_text(findings: Sequence[Finding], probes: Sequence[ProbeResult] | None) -> str:
     """`probes` is None where they were not run."""
+    private = private_values()
+
+    def line(head: str, words: str, remedy: str | None = None) -> str:
+        """The head is ours, while the rest may quote a variable."""
+        told = f"{head}: {without_values(words, private)}".removesuffix(": ")
+        return f"{told}\n  {without_values(remedy, private)}" if remedy else told
+
     sections = {
         "Versions": _versions(),
         "GPUs": _gpus(),
-        "Variables": _variables(),
-        "Findings": (f"{it.severity}: {it.id}: {it.message}\n  {it.remedy.in_one_line()}" for it in findings),
-        "Patches": (f"{it.id}: {it.state.value}: {it.reason}".removesuffix(": ") for it in registry().status()),
+        "Variables": listed_variables(),
+        "Findings": [line(f"{it.severity}: {it.id}", it.message, it.remedy.in_one_line()) for it in findings],
+        "Patches": [line(f"{it.id}: {it.state.value}", it.reason) for it in registry().status()],
     }
     if probes is not None:
-        sections["Probes"] = (f"{it.line}\n  passes with: {it.remedy}" if it.remedy else it.line for it in probes)
+        sections["Probes"] = [line(it.head, it.detail, it.remedy and f"passes with: {it.remedy}") for it in probes]
     body = "\n".join(f"### {title}\n\n{_block(lines)}\n" for title, lines in sections.items())
     return f"## hf_rocm_patches doctor\n\n{body}"
 
@@ -78,8 +81,3 @@ def _gpus() -> Iterable[str]:
         f"{count} x {native or 'unknown'}" + ("" if reported == native else f" as {reported or 'unknown'}")
         for (native, reported), count in counts.items()
     ]
-
-
-def _variables() -> Iterator[str]:
-    for name in sorted(filter(_RELEVANT.fullmatch, os.environ)):
-        yield f"{name}={HIDDEN}" if is_private(name) else setting(name)

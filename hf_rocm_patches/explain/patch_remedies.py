@@ -26,7 +26,7 @@ def may_cover_installed(patch: Patch) -> bool:
 def would_help(patch: Patch) -> bool:
     """Whether the patch can be had in this Python, and is not in effect in this process."""
     state = registry().status_of(patch).state
-    return state in (State.READY, State.DISABLED, State.UNTESTED) and may_cover_installed(patch)
+    return state in (State.READY, State.DISABLED, State.UNTESTED, State.OVERRIDDEN) and may_cover_installed(patch)
 
 
 def turn_on(patch_id: str, note: str = "") -> Remedy:
@@ -49,6 +49,10 @@ def remedy_with(patch: Patch) -> Remedy:
         return Remedy(f"{cause} Leave HF_ROCM_PATCHES unset, and start the job as `hf-rocm-patches run -- COMMAND`.")
     if state is State.DISABLED:
         return Remedy(f"The job called revert(). Leave {patch.id} on.")
+    if state is State.OVERRIDDEN:
+        return Remedy(
+            f"Another package has replaced the code that {patch.id} mends: {registry().status_of(patch).reason}."
+        )
     if state is State.READY:
         return Remedy(
             "Run the job again with this Python. If it fails again, run `hf-rocm-patches status` inside the job."

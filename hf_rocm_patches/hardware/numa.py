@@ -28,12 +28,12 @@ def locality_of(gpu: Gpu) -> Locality:
 
 
 def parse_cpu_list(text: str) -> frozenset[int]:
-    """The kernel's `0-3,8,10-11`. Anything else gives no CPUs."""
-    cpus: set[int] = set()
+    """The kernel's `0-3,8,10-11`, which is in order. Anything else gives no CPUs."""
+    cpus: list[int] = []
     for part in text.split(","):
-        if not (match := re.fullmatch(r"(\d{1,5})(?:-(\d{1,5}))?", part)):
+        if not (match := re.fullmatch(r"(\d{1,5})(?:-(\d{1,5}))?", part)) or (cpus and int(match[1]) <= cpus[-1]):
             return frozenset()
-        cpus.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+        cpus.extend(range(int(match[1]), int(match[2] or match[1]) + 1))
     return frozenset(cpus)
 
 

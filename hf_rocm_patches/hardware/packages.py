@@ -3,17 +3,15 @@
 import contextlib
 import glob
 import importlib.util
-import mmap
 import os
 import re
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
 from hf_rocm_patches.hardware.build import torch_build
-from hf_rocm_patches.hardware.sysroot import rooted
+from hf_rocm_patches.hardware.sysroot import read_bytes, rooted
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
@@ -66,12 +64,11 @@ def as_version(release: str | None) -> Version | None:
         return None
 
 
-def strings_in(path: str | Path, pattern: bytes, end: int = sys.maxsize) -> list[str]:
-    """The matches in a file, which may be a large library. None of them where it cannot be read."""
+def strings_in(path: str | Path, pattern: bytes, end: int = 1 << 27) -> list[str]:
+    """The matches in the start of a file, which may be a large library. None of them where it cannot be read."""
     try:
-        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
-            return [match.decode("ascii", "replace") for match in re.compile(pattern).findall(contents, 0, end)]
-    except (OSError, ValueError):  # An empty file cannot be mapped.
+        return [os.fsdecode(match) for match in re.findall(pattern, read_bytes(path, end))]
+    except OSError:
         return []
 
 
@@ -79,15 +76,9 @@ def find_library(pattern: str) -> str | None:
     """The first shared library with such a name, as a glob, in the places that the loader or ROCm may look in."""
     folders = [*filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)), *library_folders()]
     patterns = [*map(glob.escape, folders), *(glob.escape(rooted("")) + name for name in _SYSTEM_LIBRARY_FOLDERS)]
-    patterns += map(glob.escape, _folders_in_loader_cache())
+    cached = strings_in(rooted("etc/ld.so.cache"), rb"(?<=\0)/([^\0]+)/[^/\0]+(?=\0)")
+    patterns += [glob.escape(rooted(folder)) for folder in dict.fromkeys(cached)]
     return next((path for folder in patterns for path in sorted(glob.glob(os.path.join(folder, pattern)))), None)
-
-
-def _folders_in_loader_cache() -> list[str]:
-    with contextlib.suppress(OSError), open(rooted("etc/ld.so.cache"), "rb") as file:
-        folders = re.findall(rb"(?<=\0)/([^\0]+)/[^/\0]+(?=\0)", file.read())
-        return [rooted(os.fsdecode(folder)) for folder in dict.fromkeys(folders)]
-    return []
 
 
 def _metadata_of(name: str) -> str:

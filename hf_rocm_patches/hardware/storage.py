@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from hf_rocm_patches.hardware.sysroot import rooted
+from hf_rocm_patches.hardware.sysroot import read_bytes, rooted
 
 MOUNTS = "proc/mounts"
 _NETWORKED = {
@@ -22,8 +22,7 @@ class Mount(NamedTuple):
 def mounts() -> dict[str, Mount]:
     """By mount point. The last mount on a point is the one in use."""
     try:
-        with open(rooted(MOUNTS), errors="surrogateescape") as file:
-            rows = [line.split() for line in file]
+        rows = [line.split() for line in os.fsdecode(read_bytes(rooted(MOUNTS), 1 << 24)).split("\n")]
     except OSError:
         return {}
     return {row[1].replace(r"\040", " "): Mount(row[2], row[3]) for row in rows if len(row) >= 4}

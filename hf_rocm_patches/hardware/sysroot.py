@@ -15,10 +15,17 @@ def rooted(name: str) -> str:
     return os.path.join(os.environ.get(SYSROOT) or "/", name)
 
 
+def read_bytes(path: str | os.PathLike[str], most: int) -> bytes:
+    """The start of a regular file. Someone else's capture may hold a pipe or a device instead, which is not opened."""
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise OSError(errno.EINVAL, "not a regular file", path)
+    with open(path, "rb") as file:
+        return file.read(most)
+
+
 def read(name: str) -> str:
     """Raises OSError, also for a refusal that a capture has recorded."""
-    with open(rooted(name), encoding="ascii", errors="replace") as file:
-        text = file.read(1 << 16).strip()
+    text = read_bytes(rooted(name), 1 << 16).decode("ascii", "replace").replace("\r\n", "\n").strip()
     if code := _REFUSALS.get(text):
         raise OSError(code, os.strerror(code), rooted(name))
     return text

@@ -1,8 +1,14 @@
+import os
+from pathlib import Path
+
 import pytest
 
 from hf_rocm_patches.hardware import locality_of
 from hf_rocm_patches.hardware.capture import write_capture
+from hf_rocm_patches.hardware.storage import MOUNTS
+from hf_rocm_patches.hardware.system import ADAPTERS, KERNEL_RELEASE
 from hf_rocm_patches.hardware.topology import NODES, read_topology
+from tests.support.installations import found
 from tests.support.machines import MACHINES, TWO_SOCKETS
 
 
@@ -47,3 +53,38 @@ def test_no_name_gets_in(sysroot, tmp_path):
     assert write_capture(tmp_path / "capture")
     for path in (tmp_path / "capture").rglob("*"):
         assert "private" not in path.name + (path.read_text() if path.is_file() else "")
+
+
+def fill_sparsely(path):
+    with open(path, "wb") as file:
+        file.truncate(1 << 36)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        os.mkfifo,
+        os.mkdir,
+        fill_sparsely,
+        lambda path: path.symlink_to("/dev/zero"),
+        lambda path: path.symlink_to(path),
+        lambda path: path.write_bytes(b"\xff\0" * 99),
+        lambda path: path.write_text("0-99999," * 8000 + "1"),
+        lambda path: path.write_text("9" * 5000),
+        lambda path: path.write_text(f"simd_count {'9' * 5000}\nshm /dev/shm tmpfs size={'9' * 5000}k 0 0"),
+    ],
+)
+def test_no_file_of_a_capture_can_hang_or_crash_doctor(sysroot, wheels, tmp_path, spoil):
+    wheels.torch()
+    others = (MOUNTS, KERNEL_RELEASE, ADAPTERS, "dev/cxi0", "usr/lib/librccl-net.so", "etc/ld.so.cache")
+    of_gpu = (f"sys/bus/pci/devices/0000:10:00.0/{name}" for name in ("local_cpulist", "numa_node", "iommu_group/type"))
+    sysroot.make("gfx90a", "gfx90a").write(dict.fromkeys([*others, *of_gpu], ""))
+    files = set(filter(Path.is_file, sysroot.root.rglob("*")))
+    of_driver = {path for path in files if "kfd" in path.parts or "dri" in path.parts}
+    for group, is_known in ((files - of_driver, True), (of_driver, False)):
+        for path in group:
+            path.unlink()
+            spoil(path)
+        assert "error" not in [finding.severity for finding in found()]
+        assert bool(description()) is is_known
+        write_capture(tmp_path / f"copy-{is_known}")

@@ -14,7 +14,7 @@ TOKEN = "hf_" + "a1B2" * 8
 
 @pytest.fixture(autouse=True)
 def someone(monkeypatch):
-    for name, value in {"USER": "ann", "LOGNAME": "ann", "HOME": "/lustre/p7/asmith", "MY_KEY": "open sesame"}.items():
+    for name, value in {"USER": "ann", "LOGNAME": "ann", "HOME": "/lustre/p7/asmith"}.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr("socket.gethostname", lambda: "nid0042.uni.example")
 
@@ -30,9 +30,10 @@ def someone(monkeypatch):
         ("/mnt/c/Users/Jo Doe/models", "~/models"),
         ("NID0042:17:17 [0] nid0042.uni.example", "<host>:17:17 [0] <host>"),
         ("to 10.1.2.3:29500.", "to <address>:29500."),
-        ("https://bob:p@ss@mirror.corp:8080/simple?sig=1", "https://<host>/simple?<hidden>"),
-        ("https://bob:pw@github.com/a https://github.com.corp/a", "https://github.com/a https://<host>/a"),
-        (f"{TOKEN}, open sesame, password=x Bearer y", "<hidden>, <hidden>, password=<hidden> Bearer <hidden>"),
+        ("https://bob:p@ss@mirror.corp:8080/simple?sig=1", "https://<host>"),
+        ("https://hooks.corp/T01/B02/xyz to a.b+c@uni.example.", "https://<host> to <address>."),
+        ("https://bob:pw@github.com/a https://github.com.corp/a", "https://github.com/a https://<host>"),
+        (f"{TOKEN}, password=x Bearer y", "<hidden>, password=<hidden> Bearer <hidden>"),
         ("to [fd00:12::1]:29500 at 2001:db8::7.", "to [<address>]:29500 at <address>."),
         ("addr:2001:db8::1:29500", "addr:<address>"),
         *((text, text) for text in ("/opt/cray/libfabric/1.15.2.0/lib", "c10::add 0000:12:00.0 at 20:15:01")),
@@ -86,6 +87,27 @@ def test_nothing_private_gets_in_by_any_section(sysroot):
     assert not [word for word in ("asmith", "/ann", "head-node", "short", TOKEN, "nid0042", "p7") if word in text]
     expected = ("2 x gfx1032 as gfx1030", "MIOPEN_USER_DB_PATH=~/db", "REGISTER=1", "with: export A=1", "````text")
     assert [words for words in expected if words not in text] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "quoted"),
+    [
+        ("AMD_API_KEYS", "k1x9aa77b,z8y7x6w5v4", "z8y7x6w5v4"),
+        ("TORCH_S3_ACCESSKEY", "wJalrXUtnFEMI", "wJalrXUtnFEMI"),
+        ("NCCL_ALERT", "hooks.corp/services/T0A1B2C3D4", "T0A1B2C3D4"),
+        ("GPU_OWNER", "Jo Doe", "Jo Doe"),
+        ("HF_ROCM_PATCHES_NOTE", "48151623", "48151623"),
+        ("PROJECT_PHRASE", "open sesame", "open sesame"),
+    ],
+)
+def test_a_variable_that_is_not_known_to_be_harmless_is_only_named(sysroot, name, value, quoted):
+    sysroot.make("gfx942").export(
+        **{name: value}, NCCL_DEBUG="INFO", ROCM_IMAGE_GPU="gfx942", SLURM_JOB_NAME="training"
+    )
+    finding = Finding("warning", f"Bad '{quoted}'.", Remedy(command=f"cp {quoted}"))
+    text = report_text([finding], [ProbeResult("training", 0, "error", f"KeyError: {quoted} on gfx942")])
+    assert quoted not in text and (name in text) == (name != "PROJECT_PHRASE")
+    assert "NCCL_DEBUG=INFO" in text and "GPU 0: training: error: KeyError: <hidden> on gfx942" in text
 
 
 def test_the_command_writes_it_beside_its_json(sysroot, wheels, tmp_path):

@@ -87,6 +87,9 @@ class ProbeResult:
         return self.spoils_the_process and self.id in (START, "allocation")
 
     @property
+    def head(self) -> str:
+        return ("" if self.gpu is None else f"GPU {self.gpu}: ") + f"{self.id}: {self.result}"
+
+    @property
     def line(self) -> str:
-        where = "" if self.gpu is None else f"GPU {self.gpu}: "
-        return f"{where}{self.id}: {self.result}" + (f": {self.detail}" if self.detail else "")
+        return f"{self.head}: {self.detail}" if self.detail else self.head
