@@ -7,7 +7,6 @@ from collections.abc import Mapping
 
 
 def switched_off() -> bool:
-    """As the start-up trigger reads it, which can import nothing and which nothing here imports."""
     return os.environ.get("HF_ROCM_PATCHES", "").strip().lower() in ("0", "false", "off", "no")
 
 

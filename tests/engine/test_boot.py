@@ -2,8 +2,6 @@ import shutil
 
 import pytest
 
-from hf_rocm_patches import _boot
-from hf_rocm_patches.engine.activation import switched_off
 from hf_rocm_patches.patches.builtin import PATCHES
 from tests.support.interpreters import ROOT, run_python
 
@@ -44,9 +42,8 @@ def test_the_variable_turns_activation_off_but_not_apply(site, value):
 
 
 @pytest.mark.parametrize(("value", "off"), [("", False), ("1", False), ("true", False), ("0", True), (" No\r", True)])
-def test_the_trigger_and_the_engine_read_the_variable_alike(monkeypatch, value, off):
-    monkeypatch.setenv("HF_ROCM_PATCHES", value)
-    assert _boot.switched_off() == switched_off() == off
+def test_the_trigger_is_installed_unless_the_variable_says_no(value, off):
+    run_python(f"import sys; assert ('hf_rocm_patches' in str(sys.meta_path)) != {off}", HF_ROCM_PATCHES=value)
 
 
 def test_a_script_can_set_the_variable_before_its_imports(site):
