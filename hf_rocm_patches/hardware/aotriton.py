@@ -40,8 +40,12 @@ def aotriton_release() -> Release | None:
     stated = {part: int(number) for part, number in re.findall(r"#define AOTRITON_VERSION_(\w+) +(\d+)", header)}
     if "MINOR" in stated:  # CMake may leave a part undefined where it is 0.
         return stated.get("MAJOR", 0), stated["MINOR"], stated.get("PATCH", 0)
+    return _in_upstream_torch(build.version)
+
+
+def _in_upstream_torch(version: str) -> Release | None:
     # AMD's wheels, whose versions look different, carry newer releases than torch's own.
-    upstream = re.fullmatch(r"2\.(\d+)\.\d+\+rocm\d+\.\d+(\.\d+)?", build.version)
+    upstream = re.fullmatch(r"2\.(\d+)\.\d+\+rocm(\d+\.\d+|6\.2\.4)", version)
     return _IN_UPSTREAM_TORCH.get(int(upstream[1])) if upstream else None
 
 
@@ -57,7 +61,18 @@ def is_experimental(architecture: Architecture) -> bool | None:
     release = aotriton_release()
     if release is None or not min(_EXPERIMENTAL_FROM) <= release < _FIRST_UNKNOWN:
         return None
-    return architecture.name in _EXPERIMENTAL_FROM[max(it for it in _EXPERIMENTAL_FROM if it <= release)].split()
+    return architecture.name in _experimental_in(release)
+
+
+def may_be_experimental(architecture: Architecture, torch: str) -> bool:
+    """Like `is_experimental`, by torch's version alone. Where that does not settle it, the recent releases count."""
+    release = _in_upstream_torch(torch)
+    releases = [release] if release else [it for it in _EXPERIMENTAL_FROM if it >= (0, 11, 1)]
+    return any(architecture.name in _experimental_in(it) for it in releases)
+
+
+def _experimental_in(release: Release) -> list[str]:
+    return _EXPERIMENTAL_FROM[max(it for it in _EXPERIMENTAL_FROM if it <= release)].split()
 
 
 def reported_wrong(architecture: Architecture) -> str | None:

@@ -39,6 +39,7 @@ def _files() -> Files:
     if nodes := numbered_entries(NODES):
         yield from _device(KFD_DEVICE)
         yield from _device(machine.NVIDIA_DEVICE)
+        yield from _numbers(machine.DRIVER_RELEASE)
         yield from _files_of_cluster()
     elif current_system() != "linux":
         yield from _files_of_windows()
@@ -91,7 +92,7 @@ def _device(name: str) -> Files:
 
 def _numbers(name: str) -> Files:
     with contextlib.suppress(OSError):
-        if re.fullmatch(r"[\d,-]+", text := read(name)):
+        if re.fullmatch(r"[\d.,-]+", text := read(name)):
             yield name, f"{text}\n"
 
 

@@ -16,6 +16,8 @@ from hf_rocm_patches.hardware.visible import visible_gpus
 NVIDIA_DEVICE = "dev/nvidiactl"
 SLINGSHOT_DEVICES = ("dev/cxi0", "sys/class/cxi/cxi0")
 NETWORK_PLUGINS = "lib[rn]ccl-net*.so*"
+DRIVER_RELEASE = "sys/module/amdgpu/version"
+"""Only AMD's own package of the driver has this file."""
 WSL_BRIDGE = "librocdxg.so"
 _NODE_COUNTS = ("SLURM_JOB_NUM_NODES", "SLURM_NNODES", "FLUX_JOB_NNODES", "PBS_NUM_NODES")
 

@@ -42,7 +42,7 @@ AMDSMI_MISMATCH = Problem(
 
 WSL_HAS_NO_AMDSMI = Problem(
     id="wsl-has-no-amdsmi",
-    summary="amd-smi does not work under WSL",
+    summary="This amd-smi does not work under WSL",
     messages=[
         *monitor_finds_no_driver(lambda setup: "wsl" in setup.systems),
         *generic("Failed to infer device type", only=lambda setup: setup.system == "wsl"),
@@ -50,11 +50,12 @@ WSL_HAS_NO_AMDSMI = Problem(
     ],
     when="under WSL",
     applies=lambda setup: "wsl" in setup.systems and not setup.is_instinct,
-    cause="amd-smi, rocm-smi and the amdsmi package need the amdgpu kernel driver, which WSL does not have. torch "
+    cause="This amd-smi, rocm-smi or amdsmi package needs the amdgpu kernel driver, which WSL does not have. torch "
     "works without them, but older releases of vLLM need them.",
     check="`uname -r` has `microsoft` in it.",
-    remedy="Do not try to load the driver. `rocminfo` shows the GPU. Update vLLM or whatever needs amdsmi.",
-    sources=documented("ROCm/amdsmi#75", "ROCm/legacy-rocm-build#4055"),
+    remedy="Do not try to load the driver. `rocminfo` shows the GPU. Update vLLM or whatever needs amdsmi. AMD's "
+    "builds of amd-smi from September 2026 on have an experimental back end for WSL, which needs librocdxg.",
+    sources=documented("ROCm/amdsmi#75", "ROCm/legacy-rocm-build#4055", "ROCm/TheRock!7102"),
 )
 
 AMDSMI_FINDS_NO_GPU = Problem(

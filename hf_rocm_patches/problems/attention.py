@@ -2,8 +2,24 @@
 
 import os
 
-from hf_rocm_patches.problems import Problem, Remedy, Sign, Weight, confirmed, documented, generic, hip_error, rocm
+from hf_rocm_patches.hardware import architecture_named, torch_build
+from hf_rocm_patches.hardware.aotriton import EXPERIMENTAL, has_fused_attention, is_experimental, may_be_experimental
+from hf_rocm_patches.hardware.packages import as_version
+from hf_rocm_patches.problems import (
+    Problem,
+    Remedy,
+    Setup,
+    Sign,
+    Weight,
+    confirmed,
+    documented,
+    generic,
+    hip_error,
+    rocm,
+)
 from hf_rocm_patches.problems.common.installing import install_torch
+from hf_rocm_patches.problems.common.messages import Message
+from hf_rocm_patches.problems.common.setup import Condition
 from hf_rocm_patches.problems.common.shared_messages import not_a_number, out_of_memory
 
 _ATTENTION_OUT_OF_MEMORY = Sign(
@@ -16,14 +32,49 @@ _FLASH_ATTENTION_DISABLED = Sign(r"flash attention has been runtime disabled")
 _MEMORY_QUERY = Sign(r"cudamemgetinfo")
 _EXPERIMENTAL_ATTENTION = Sign(
     r"torch_rocm_aotriton(?<!with torch_rocm_aotriton)_enable_experimental=1",
-    here=lambda: os.environ.get("TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL") == "1",
+    here=lambda: os.environ.get(EXPERIMENTAL) == "1",
 )
 _PLAIN_ATTENTION = (
     "`torch.backends.cuda.enable_flash_sdp(False)` and `enable_mem_efficient_sdp(False)` turn the fused kernels off, "
     "at a cost in memory."
 )
 _NO_KERNEL = "No available kernel"
-_SLOW_FORM_TOO_LARGE = out_of_memory(lambda setup: _ATTENTION_OUT_OF_MEMORY(setup) and not setup.is_instinct)
+_TORCH_WITHHOLDS = Sign(r"gpu is still exper", r"with torch_rocm_aotriton_enable_experimental")
+_ALWAYS_BUILT = {"gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"}
+"""On Linux, from torch 2.7 on."""
+
+
+def _needs_switch(setup: Setup) -> bool:
+    if _TORCH_WITHHOLDS(setup):
+        return True
+    build = torch_build() if setup.is_here else None
+    is_installed = build is not None and as_version(build.version) == setup.torch
+    return not _EXPERIMENTAL_ATTENTION(setup) and any(
+        known
+        if is_installed and (known := is_experimental(gpu)) is not None
+        else may_be_experimental(gpu, str(setup.torch))
+        for gpu in filter(None, map(architecture_named, setup.architectures))
+    )
+
+
+def _may_lack_kernels(setup: Setup) -> bool:
+    is_recent = setup.torch is not None and setup.torch.release >= (2, 7)
+    return not (is_recent and setup.system != "windows" and setup.has(*_ALWAYS_BUILT))
+
+
+def _without_fused_kernel(only: Condition) -> list[Message]:
+    too_large = out_of_memory(lambda setup: _ATTENTION_OUT_OF_MEMORY(setup) and not setup.is_instinct and only(setup))
+    return [*generic(_NO_KERNEL, only=only), *too_large]
+
+
+def _get_fused_kernels(setup: Setup) -> Remedy:
+    gpus = list(filter(None, map(architecture_named, setup.architectures)))
+    plain = "do not force a fused back end: allow SDPBackend.MATH."
+    if not gpus:
+        return Remedy(f"From the MI200 and RDNA3 on, a newer torch has them. On older GPUs, {plain}")
+    if any(map(has_fused_attention, gpus)):
+        return install_torch(setup, f"A newer torch has them. Until then, {plain}")
+    return Remedy(f"No torch has them for this GPU, so {plain}")
 
 
 ATTENTION_EXPERIMENTAL = Problem(
@@ -31,18 +82,19 @@ ATTENTION_EXPERIMENTAL = Problem(
     summary="torch's fast attention is off on this GPU",
     messages=[
         *rocm("attention …on {Current AMD|Navi31} GPU is still {experimental|expermentail}", weight=Weight.WARNING),
-        *generic(_NO_KERNEL),
-        *_SLOW_FORM_TOO_LARGE,
+        *_without_fused_kernel(_needs_switch),
         *rocm("Enable it with TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL", weight=Weight.WARNING),
     ],
-    when="on Radeon and Ryzen GPUs from RDNA3 on",
-    applies=lambda setup: any(name.startswith(("gfx11", "gfx120")) for name in setup.architectures or ["gfx11"]),
+    when="on some Radeon and Ryzen GPUs from RDNA3 on, and on the MI350 series, by the release of torch",
+    applies=lambda setup: any(
+        name.startswith(("gfx11", "gfx120", "gfx950")) for name in setup.architectures or ["gfx11"]
+    ),
     cause="torch counts its fused attention as experimental on this GPU, and uses a slow form that needs far more "
     "memory.",
     check="torch warns that attention `is still experimental`.",
     remedy=Remedy(
         "Then run `hf-rocm-patches doctor --probe`, since some releases' kernels crash or give NaN.",
-        variables={"TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL": "1"},
+        variables={EXPERIMENTAL: "1"},
     ),
     probes=("attention",),
     sources=documented("unslothai/unsloth!8821", "ROCm/TheRock#1946"),
@@ -58,17 +110,28 @@ ATTENTION_NOT_BUILT = Problem(
             weight=Weight.WARNING,
         ),
         *rocm("[AOTriton] Accelerated SDPA only supports"),
-        *generic(_NO_KERNEL),
-        *_SLOW_FORM_TOO_LARGE,
+        *_without_fused_kernel(_may_lack_kernels),
         *generic("USE_{FLASH|MEM_EFF}_ATTENTION was not enabled for build"),
     ],
     when="with older builds, above all for Windows, and on GPUs before the MI200 and RDNA3",
     cause="This torch was built without AOTriton's attention kernels for this GPU, so only the slow form is left.",
     check="torch warns that it `was not compiled with` flash or memory efficient attention.",
-    remedy="On RDNA3 or later, first try TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL=1. There and from the MI200 on, a "
-    "newer torch has them: see `hf-rocm-patches explain no-kernels` for its line. On older GPUs, do not force a fused "
-    "back end: allow SDPBackend.MATH.",
+    remedy=_get_fused_kernels,
     sources=documented("pytorch/pytorch#112997", "pytorch/pytorch#141958", "ROCm/legacy-rocm-build#5404"),
+)
+
+ATTENTION_BACKEND_FORCED = Problem(
+    id="attention-backend-forced",
+    summary="The code allows only an attention back end that cannot run here",
+    messages=generic(_NO_KERNEL),
+    when="where code forces cuDNN's attention, or the flash kernels on float32 or with a mask",
+    likelier=_FLASH_ATTENTION_DISABLED,
+    cause="The code restricts torch's attention to back ends that ROCm lacks, such as cuDNN's, or that do not take "
+    "these inputs.",
+    check="The traceback runs through `sdpa_kernel` or `sdp_kernel`. The warnings above it give each back end's "
+    "reason.",
+    remedy="Allow SDPBackend.EFFICIENT_ATTENTION and SDPBackend.MATH there too, or drop that call.",
+    sources=confirmed("ostris/ai-toolkit#933", "kijai/ComfyUI-segment-anything-2#40"),
 )
 
 ATTENTION_HEADS_TOO_WIDE = Problem(
@@ -88,20 +151,6 @@ ATTENTION_HEADS_TOO_WIDE = Problem(
     check="torch warns that attention `requires q,k,v to have the same last dimension`, and prints the sizes.",
     remedy="Add SDPBackend.MATH to the back ends that the code passes to `sdpa_kernel`, or drop that call.",
     sources=documented("pytorch/pytorch#138864", "ROCm/aotriton#168", "ROCm/pytorch!1565"),
-)
-
-ATTENTION_BACKEND_FORCED = Problem(
-    id="attention-backend-forced",
-    summary="The code allows only an attention back end that cannot run here",
-    messages=generic(_NO_KERNEL),
-    when="where code forces cuDNN's attention, or the flash kernels on float32 or with a mask",
-    likelier=_FLASH_ATTENTION_DISABLED,
-    cause="The code restricts torch's attention to back ends that ROCm lacks, such as cuDNN's, or that do not take "
-    "these inputs.",
-    check="The traceback runs through `sdpa_kernel` or `sdp_kernel`. The warnings above it give each back end's "
-    "reason.",
-    remedy="Allow SDPBackend.EFFICIENT_ATTENTION and SDPBackend.MATH there too, or drop that call.",
-    sources=confirmed("ostris/ai-toolkit#933", "kijai/ComfyUI-segment-anything-2#40"),
 )
 
 ATTENTION_LAUNCH_FAILS = Problem(

@@ -22,6 +22,17 @@ def _detect_old_release(setup: Setup) -> Iterator[Finding]:
         yield Finding("warning", message, Remedy(command=f"python -m pip install 'bitsandbytes>={_WITH_INT8_FIX}'"))
 
 
+def _may_be_before(release: str, setup: Setup) -> bool:
+    installed = setup.release("bitsandbytes")
+    return installed is None or installed < Version(release)
+
+
+def _avoid_int8_failure(setup: Setup) -> Remedy:
+    if _may_be_before(_WITH_INT8_FIX, setup):
+        return Remedy("If it still fails, load the model in 4 bits, which does not use hipBLASLt.", command=_UPGRADE)
+    return Remedy("Load the model in 4 bits, which does not use hipBLASLt.")
+
+
 BITSANDBYTES_LIBRARY_MISSING = Problem(
     id="bitsandbytes-library-missing",
     summary="bitsandbytes has no native library for this ROCm",
@@ -62,7 +73,7 @@ BITSANDBYTES_LIBRARY_MISSING = Problem(
     cause="This bitsandbytes has no native library for torch's ROCm release, or cannot load it.",
     check="`torch.version.hip` is set in the job's Python. If it is None, torch is the wrong build.",
     remedy=Remedy(
-        "New releases take the nearest library of the same major release of ROCm. If none fits, build bitsandbytes "
+        "From 0.50 on, it takes the nearest library of the same major release of ROCm. If none fits, build it "
         "from source, and set BNB_ROCM_VERSION to the number in the built library's name.",
         command=_UPGRADE,
     ),
@@ -83,8 +94,8 @@ BITSANDBYTES_NEEDS_ROCMINFO = Problem(
     ),
     when="where ROCm's tools are not on PATH, as in slim containers and on Windows",
     cause="bitsandbytes runs rocminfo, or hipinfo on Windows, to learn the GPU's architecture, and that failed.",
-    remedy="Upgrade bitsandbytes, or put the folder that holds ROCm's tools on PATH. With 0.49, the patch "
-    "`bnb-warp-size` supplies the warp size.",
+    remedy="Put the folder that holds ROCm's tools on PATH. With 0.49, the patch `bnb-warp-size` supplies the warp "
+    "size.",
     mended_by=("bnb-warp-size",),
     sources=documented("bitsandbytes-foundation/bitsandbytes#1444"),
 )
@@ -97,6 +108,7 @@ BITSANDBYTES_BLOCK_SIZE = Problem(
         *generic("Expected cond to be True", frame="bitsandbytes", only=lambda setup: _FOUR_BIT_BLOCKS(setup)),
     ],
     when="with checkpoints that were quantized on an NVIDIA GPU, before bitsandbytes 0.49.2",
+    applies=lambda setup: _may_be_before("0.49.2", setup),
     cause="The checkpoint has blocks of 64, which bitsandbytes takes on Radeons from 0.49.0 and on Instinct GPUs from "
     "0.49.2. Without rocminfo, 0.49.0 and 0.49.1 refuse them on Radeons too.",
     remedy=Remedy(
@@ -121,6 +133,6 @@ BITSANDBYTES_INT8_FAILS = Problem(
     detect=_detect_old_release,
     on_any_torch=True,
     finding_id="bitsandbytes-release",
-    remedy=Remedy("If it still fails, load the model in 4 bits, which does not use hipBLASLt.", command=_UPGRADE),
+    remedy=_avoid_int8_failure,
     sources=reported("bitsandbytes-foundation/bitsandbytes#1428", "ROCm/bitsandbytes#41"),
 )

@@ -1,4 +1,4 @@
-"""Strix Halo and Radeons."""
+"""Strix Halo, and the other Ryzens of its generation."""
 
 import re
 from collections.abc import Iterator
@@ -6,20 +6,15 @@ from collections.abc import Iterator
 from hf_rocm_patches.hardware.machine import working_architectures
 from hf_rocm_patches.hardware.system import text_of
 from hf_rocm_patches.hardware.topology import NODES
-from hf_rocm_patches.problems import Finding, Problem, Remedy, Setup, confirmed, documented, reported, rocm
+from hf_rocm_patches.problems import Finding, Problem, Remedy, Setup, documented, reported, rocm
 from hf_rocm_patches.problems.common.installing import install_torch
 from hf_rocm_patches.problems.common.shared_messages import (
     gpu_hang,
-    illegal_access,
-    launch_failure,
     memory_fault,
     out_of_memory,
     segfault,
 )
-
-
-def _is_strix_halo_on_linux(setup: Setup) -> bool:
-    return setup.has("gfx1151") and setup.system == "linux"
+from hf_rocm_patches.problems.common.strix_halo import KERNELS_WITH_FIXES, is_strix_halo_on_linux
 
 
 def _miscounts_registers(setup: Setup) -> bool:
@@ -58,50 +53,19 @@ def _raise_memory_limit(setup: Setup) -> Remedy:
     )
 
 
-STRIX_HALO_KERNEL_OR_FIRMWARE = Problem(
-    id="strix-halo-kernel-or-firmware",
-    summary="Strix Halo faults or hangs with some kernels and firmware",
-    messages=[*memory_fault(), *illegal_access(), *gpu_hang(), *launch_failure()],
-    when="on gfx1151, on Linux",
-    applies=_is_strix_halo_on_linux,
-    cause="Strix Halo faults or hangs with MES firmware 0x83 (linux-firmware 20251125), and with kernels that lack "
-    "AMD's fixes for it.",
-    check="`sudo grep MES /sys/kernel/debug/dri/*/amdgpu_firmware_info` shows 0x83, or `uname -r` is below 6.18.4.",
-    remedy="Use newer firmware, and Linux 6.18.4 or later (Ubuntu: the OEM kernel, without amdgpu-dkms) with ROCm 7.2 "
-    "or later. With firmware 0x80, the kernel parameter amdgpu.cwsr_enable=0 has stopped the hangs.",
-    sources=confirmed(
-        "ROCm/legacy-rocm-build#5724", "kyuz0/amd-strix-halo-toolboxes#45", "ROCm/legacy-rocm-build#5499"
-    ),
-)
-
 STRIX_HALO_OLD_ROCM = Problem(
     id="strix-halo-old-rocm",
     summary="Older ROCm releases crash on Strix Halo",
     messages=[*segfault(), *memory_fault(), *gpu_hang(), *rocm("GpuAgent::ReleaseQueueMainScratch")],
     when="on gfx1151, on Linux, with ROCm 6.x, 7.0, 7.1, 7.9 or 7.10",
-    applies=lambda setup: _is_strix_halo_on_linux(setup) and (setup.rocm is None or _miscounts_registers(setup)),
+    applies=lambda setup: is_strix_halo_on_linux(setup) and (setup.rocm is None or _miscounts_registers(setup)),
     likelier=_miscounts_registers,
     cause="ROCm before 7.2, and 7.9 and 7.10, miscount Strix Halo's registers and crash, often at the first tensor.",
     check="`torch.__version__` names one of those releases.",
     detect=_detect_old_runtime,
     finding_id="torch-release",
-    remedy=lambda setup: install_torch(
-        setup, "The fix also needs Linux 6.18.4 or later, or Ubuntu's OEM kernel 1018 or later."
-    ),
+    remedy=lambda setup: install_torch(setup, f"The fix also needs {KERNELS_WITH_FIXES}."),
     sources=documented("ROCm/TheRock#2991", "ROCm/TheRock#3081", "ROCm/legacy-rocm-build#5853"),
-)
-
-RADEON_KERNEL_OR_FIRMWARE = Problem(
-    id="radeon-kernel-or-firmware",
-    summary="A Radeon faults with some kernels and firmware",
-    messages=[*memory_fault(), *illegal_access()],
-    when="on RDNA GPUs other than Strix Halo, on Linux",
-    applies=lambda setup: setup.is_rdna and setup.system == "linux" and not setup.has("gfx1151"),
-    cause="Some releases of the kernel's driver and of the firmware make the GPU fault in correct programs.",
-    check="The fault began with an update of the system, or comes at a different step each time.",
-    remedy="Start the kernel that last worked, or update the kernel and linux-firmware. One report had faults with "
-    "Linux 6.18.3 to 6.18.6, and none with 6.17.9. In others, the kernel parameter amdgpu.cwsr_enable=0 stopped them.",
-    sources=reported("ROCm/amdgpu#204", "ROCm/TheRock#1271", "ROCm/TheRock#1795"),
 )
 
 SHARED_MEMORY_LIMIT = Problem(

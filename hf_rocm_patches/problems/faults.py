@@ -1,6 +1,18 @@
-"""What any kernel or collective that goes wrong ends in. The causes that are tied to a set-up come before these."""
+"""What any kernel or collective that goes wrong ends in. A change of kernel or firmware is advised last."""
 
-from hf_rocm_patches.problems import Problem, Remedy, Setup, Weight, documented, generic, hip_error, reported, rocm
+from hf_rocm_patches.problems import (
+    Problem,
+    Remedy,
+    Setup,
+    Sign,
+    Weight,
+    confirmed,
+    documented,
+    generic,
+    hip_error,
+    reported,
+    rocm,
+)
 from hf_rocm_patches.problems.common.shared_messages import (
     collective_timeout,
     gpu_hang,
@@ -9,13 +21,20 @@ from hf_rocm_patches.problems.common.shared_messages import (
     memory_fault,
 )
 from hf_rocm_patches.problems.common.signs import HAS_SLINGSHOT
+from hf_rocm_patches.problems.common.strix_halo import KERNELS_WITH_FIXES, is_strix_halo_on_linux
 
+# The scheduler and the command processor run firmware, and none of the job's kernels.
+_SCHEDULER_FAILED = Sign(r"mes failed to respond", r"mes might be in unrecoverable")
+_COMMAND_PROCESSOR_FAULTED = Sign(r"utcl2 client id: cp[cf]\b")
 _STOP_AT_FAULT = {"AMD_SERIALIZE_KERNEL": "3", "PYTHONFAULTHANDLER": "1"}
 
 
 def _update_driver(setup: Setup) -> Remedy:
     if setup.system == "linux":
-        return Remedy("No remedy is known for every GPU. Update the kernel and linux-firmware.")
+        return Remedy(
+            "No remedy is known for every GPU. `hf-rocm-patches doctor --probe` shows whether it hangs without the "
+            "job, and looks for a variable that cures it. Last, update the kernel and linux-firmware."
+        )
     return Remedy(
         "Update the Adrenalin driver. Windows also resets a GPU whose kernel runs for seconds: try smaller inputs."
     )
@@ -52,6 +71,38 @@ KERNEL_ASSERTION_FAILED = Problem(
         variables=_STOP_AT_FAULT,
     ),
     sources=reported("pytorch/pytorch!173791"),
+)
+
+STRIX_HALO_KERNEL_OR_FIRMWARE = Problem(
+    id="strix-halo-kernel-or-firmware",
+    summary="Strix Halo faults or hangs with some kernels and firmware",
+    messages=[*memory_fault(), *illegal_access(), *gpu_hang(), *launch_failure()],
+    when="on gfx1151, on Linux",
+    applies=is_strix_halo_on_linux,
+    likelier=lambda setup: _SCHEDULER_FAILED(setup) or _COMMAND_PROCESSOR_FAULTED(setup),
+    cause="Strix Halo faults or hangs with MES firmware 0x83 (linux-firmware 20251125), and with kernels that lack "
+    "AMD's fixes for it.",
+    check="`sudo grep MES /sys/kernel/debug/dri/*/amdgpu_firmware_info` shows 0x83, or `uname -r` is older than the "
+    "kernels that the remedy names.",
+    remedy=f"Use newer firmware, and {KERNELS_WITH_FIXES}. Leave out amdgpu-dkms. With firmware 0x80, the kernel "
+    "parameter amdgpu.cwsr_enable=0 has stopped the hangs.",
+    sources=confirmed(
+        "ROCm/legacy-rocm-build#5724", "kyuz0/amd-strix-halo-toolboxes#45", "ROCm/legacy-rocm-build#5499"
+    ),
+)
+
+RADEON_KERNEL_OR_FIRMWARE = Problem(
+    id="radeon-kernel-or-firmware",
+    summary="A Radeon faults with some kernels and firmware",
+    messages=[*memory_fault(), *illegal_access()],
+    when="on RDNA GPUs other than Strix Halo, on Linux",
+    applies=lambda setup: setup.is_rdna and setup.system == "linux" and not setup.has("gfx1151"),
+    likelier=_COMMAND_PROCESSOR_FAULTED,
+    cause="Some releases of the kernel's driver and of the firmware make the GPU fault in correct programs.",
+    check="The fault began with an update of the system, or comes at a different step each time.",
+    remedy="Start the kernel that last worked, or update the kernel and linux-firmware. One report had faults with "
+    "Linux 6.18.3 to 6.18.6, and none with 6.17.9. In others, the kernel parameter amdgpu.cwsr_enable=0 stopped them.",
+    sources=reported("ROCm/amdgpu#204", "ROCm/TheRock#1271", "ROCm/TheRock#1795"),
 )
 
 GPU_HANG = Problem(

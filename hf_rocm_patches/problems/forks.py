@@ -25,10 +25,10 @@ FORKED_WORKER_SEGFAULTS = Problem(
     id="forked-worker-segfaults",
     summary="A forked worker touches memory that HIP or the network card holds",
     messages=generic("DataLoader worker (pid …) is killed by signal: Segmentation fault"),
-    when="on Instinct GPUs, with pinned memory before ROCm 7.1, or with RDMA",
+    when="on Instinct GPUs, with pinned memory on some releases of ROCm, or with RDMA",
     applies=lambda setup: setup.is_instinct,
     cause="A forked child can segfault on memory that its parent pinned for HIP or registered with the network card.",
     check="The job runs with workers that are not forked. A bug in the dataset's code gives the same message.",
-    remedy='Pass multiprocessing_context="forkserver" to the DataLoader, or use ROCm 7.1 or later.',
+    remedy='Pass multiprocessing_context="forkserver" to the DataLoader.',
     sources=reported("AMD-AGI/Primus!267", "AMD-AGI/Primus!697", "uccl-project/uccl#895"),
 )

@@ -60,6 +60,8 @@ WORKING_OVERRIDES = {
     **{f"gfx{number}": "10.3.0" for number in range(1031, 1037)},  # RDNA2 has one instruction set.
     "gfx1151": "11.0.0",  # https://github.com/pytorch/pytorch/issues/164346
 }
+_WITHOUT_RCCL = ("gfx1103", "gfx1150", "gfx1152", "gfx1153")  # https://github.com/ROCm/TheRock/issues/150
+_RCCL_FAILED = Sign(r"hip failure:? 'invalid", r"nccl error", r"ncclunhandledcudaerror")
 _HAS_TRAINED = Sign(r"loss['\"]?(?:: |=)['\"]?\d")
 _MALFORMED_OVERRIDE = Sign(
     r"hsa_override_gfx_version=['\"]?(?:\d+(?:\.\d+)?|gfx\w+)?['\"]?$",
@@ -109,6 +111,8 @@ def _kernels_for(
 
 
 def _get_kernels(setup: Setup) -> Remedy:
+    if _RCCL_FAILED(setup) and setup.has(*_WITHOUT_RCCL):
+        return Remedy('AMD builds no RCCL for this GPU. Run without a launcher, or with backend="gloo".')
     values = {WORKING_OVERRIDES.get(name, "") for name in setup.architectures}
     has_own_kernels = setup.has("gfx1151") and (setup.rocm or (0, 0)) >= (7, 0)
     if len(values) != 1 or "" in values or setup.system != "linux" or setup.override or has_own_kernels:

@@ -147,7 +147,7 @@ OLD_LIBSTDCXX = Problem(
     check="The path before `version` is in the conda environment.",
     remedy=Remedy(
         "Or use a virtual environment on the system's Python.",
-        command='conda install -c conda-forge "libstdcxx-ng>=12"',
+        command='conda install -c conda-forge "libstdcxx-ng>=15"',
     ),
     sources=reported("ROCm/legacy-rocm-build#3914"),
 )

@@ -1,11 +1,44 @@
 """Operations that fail on a GPU that otherwise works, matrix products above all."""
 
-from hf_rocm_patches.problems import Problem, Remedy, confirmed, documented, generic, hip_error, reported, rocm, vague
+from hf_rocm_patches.problems import (
+    Problem,
+    Remedy,
+    Setup,
+    confirmed,
+    documented,
+    generic,
+    hip_error,
+    reported,
+    rocm,
+    vague,
+)
+from hf_rocm_patches.problems.common.companions import index_of
 from hf_rocm_patches.problems.common.installing import install_torch
+from hf_rocm_patches.problems.common.shared_messages import illegal_access, memory_fault
+
+
+def _is_rdna4(setup: Setup) -> bool:
+    return setup.has("gfx1200", "gfx1201")
+
+
+def _without_hipblaslt(setup: Setup) -> Remedy:
+    """torch chooses once for `addmm`, under either name, and once for the rest. rocBLAS then chooses again."""
+    variables = {"DISABLE_ADDMM_CUDA_LT": "1", "DISABLE_ADDMM_HIP_LT": "1", "ROCBLAS_USE_HIPBLASLT": "0"}
+    may_ignore = setup.torch is None or (2, 7) <= setup.torch.release[:2] <= (2, 11)
+    if not (may_ignore and setup.torch and index_of(setup.torch)):  # AMD's own builds may heed it.
+        variables = {"TORCH_BLAS_PREFER_HIPBLASLT": "0", **variables}
+    note = "This uses rocBLAS instead, which may be slower."
+    if may_ignore:
+        note += (
+            ' With torch 2.7 to 2.11, also call `torch.backends.cuda.preferred_blas_library("cublas")` at the top of '
+            "the script, since no variable switches those."
+        )
+    return Remedy(f"{note} If it still fails, install another release of torch.", variables=variables)
+
 
 HIPBLASLT_FAILS = Problem(
     id="hipblaslt-fails",
-    summary="hipBLASLt has no kernel for this GPU or this matmul",
+    summary="hipBLASLt has no working kernel for this GPU or this matmul",
     messages=[
         *rocm(
             "rocblaslt error: {Cannot read|Could not load}",
@@ -22,19 +55,24 @@ HIPBLASLT_FAILS = Problem(
             "rocblaslt warning: No paths matched",
             "RuntimeError: HIPBLAS_STATUS_NOT_SUPPORTED",
         ),
+        *memory_fault(_is_rdna4),
+        *illegal_access(_is_rdna4),
     ],
-    when="mostly on Radeons",
-    cause="torch sent a matmul to hipBLASLt, which has no kernel for it on this GPU or cannot load its kernels.",
-    check="The matmul is not in FP8 or int8. Those have no other back end: run such a model in bf16 or fp16.",
-    remedy=Remedy(
-        "This uses rocBLAS instead. If it still fails, install another release of torch.",
-        variables={"TORCH_BLAS_PREFER_HIPBLASLT": "0", "DISABLE_ADDMM_CUDA_LT": "1", "DISABLE_ADDMM_HIP_LT": "1"},
-    ),
+    when="mostly on Radeons. The memory faults are on RDNA4, above all in training with LoRA",
+    cause="torch sent a matmul to hipBLASLt, which has no kernel for it on this GPU or cannot load its kernels. On "
+    "RDNA4, some of its kernels read past the end of a tensor.",
+    check="The matmul is not in FP8 or int8, which have no other back end: run such a model in bf16 or fp16. A memory "
+    "fault comes in a matmul, or names a kernel that starts with `Cijk`.",
+    remedy=_without_hipblaslt,
     probes=("matmul", "attention", "compile", "training"),
     sources=confirmed(
         "Comfy-Org/ComfyUI#3698",
         "ROCm/TheRock#754",
+        "ROCm/TheRock#7699",
+        "ROCm/rocm-libraries#7992",
         "pytorch/pytorch#138067",
+        "pytorch/pytorch/blob/v2.7.0/aten/src/ATen/Context.h",
+        "ROCm/rocm-libraries/blob/develop/projects/rocblas/library/src/include/handle.hpp",
         "pytorch/pytorch/blob/main/aten/src/ATen/native/cuda/Blas.cpp",
     ),
 )
@@ -78,7 +116,7 @@ NO_GROUPED_GEMM = Problem(
     id="no-grouped-gemm",
     summary="This torch has no grouped matmul for ROCm",
     messages=rocm("grouped gemm is not supported on ROCM"),
-    when="in mixture-of-experts models, on a torch from before September 2025",
+    when="in mixture-of-experts models, with most builds before torch 2.10",
     cause="The model calls `torch._grouped_mm`, which this ROCm build of torch lacks.",
     remedy=lambda setup: install_torch(setup, "Install a newer torch, or have the model loop over its experts."),
     mended_by=("moe-grouped-mm", "moe-eager-experts"),
@@ -98,7 +136,8 @@ NO_PCIE_ATOMICS = Problem(
     when="on a Radeon in a slot behind the chipset, or in a virtual machine",
     applies=lambda setup: not setup.is_instinct and setup.system != "windows",
     cause="A kernel, often RCCL's, needs PCIe atomics, which this GPU's slot or hypervisor does not pass on.",
-    check="The kernel's log says `PCIE atomic ops is not supported` of that GPU.",
+    check="The kernel's log says `PCIE atomic ops is not supported` of that GPU, and the traceback does not end in the "
+    "capture of a graph.",
     remedy=Remedy(
         "Move the GPU that this names to a slot that is wired to the processor.",
         command="sudo dmesg | grep -i 'atomic ops'",

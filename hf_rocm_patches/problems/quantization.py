@@ -29,7 +29,7 @@ NO_FP8 = Problem(
     when="on the MI100, the MI200 series, and Radeons before the RX 9000 series",
     applies=lambda setup: not _has_fp8(setup),
     cause="The job asks for an FP8 matmul, which only the MI300 and later, and RDNA4 from ROCm 7, can do.",
-    check="The GPU is none of gfx942, gfx950, gfx1200 and gfx1201.",
+    check="The GPU is none of gfx942, gfx950, gfx1200, gfx1201 and gfx1250.",
     remedy="Run the model in bf16 or fp16, or with weight-only quantization.",
     sources=documented("pytorch/pytorch!117822", "pytorch/ao!3994"),
 )

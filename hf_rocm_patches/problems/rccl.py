@@ -1,5 +1,6 @@
 """RCCL, which stands in for NCCL and keeps its name in messages and variables."""
 
+import os
 from collections.abc import Iterator
 
 from hf_rocm_patches.hardware import visible_gpus
@@ -23,6 +24,9 @@ from hf_rocm_patches.problems import (
 )
 from hf_rocm_patches.problems.common.shared_messages import collective_timeout
 
+_LEGACY_IPC = "HSA_ENABLE_IPC_MODE_LEGACY"
+_LEGACY_IPC_ON = Sign(r"hsa_enable_ipc_mode_legacy\W{1,4}1", here=lambda: os.environ.get(_LEGACY_IPC) == "1")
+_LEGACY_IPC_OFF = Sign(r"hsa_enable_ipc_mode_legacy\W{1,4}0", here=lambda: os.environ.get(_LEGACY_IPC) == "0")
 _IPC_FAILED = [
     *rocm(
         "hipIpc{Get|Open}MemHandle…{failed|invalid}",
@@ -58,6 +62,11 @@ def _detect_small_shm(setup: Setup) -> Iterator[Finding]:
         yield Finding("warning" if len(visible_gpus() or []) > 1 else "info", message, remedy)
 
 
+def _may_use_legacy_ipc(setup: Setup) -> bool:
+    is_default = setup.rocm is None or setup.rocm < (7, 12)
+    return _LEGACY_IPC_ON(setup) or (is_default and not _LEGACY_IPC_OFF(setup))
+
+
 SCRATCH_RECLAIM = Problem(
     id="scratch-reclaim",
     summary="RCCL needs HSA_NO_SCRATCH_RECLAIM",
@@ -77,16 +86,17 @@ IPC_MODE = Problem(
     id="ipc-mode",
     summary="Ranks cannot share GPU memory in this IPC mode",
     messages=_IPC_FAILED,
-    when="with one process per GPU, often in a container",
+    when="with one process per GPU, before ROCm 7.12 or where an image turns the legacy mode on",
+    applies=_may_use_legacy_ipc,
     cause="RCCL cannot pass GPU memory between processes. One known reason is that the kernel's driver lacks the "
     "legacy IPC mode, which some images turn on.",
     check="`printenv HSA_ENABLE_IPC_MODE_LEGACY` prints 1, or the machine runs the kernel's own amdgpu driver.",
     remedy=Remedy(
         "Set it for every rank. If that does not help, see `hf-rocm-patches explain iommu-not-passthrough`.",
-        variables={"HSA_ENABLE_IPC_MODE_LEGACY": "0"},
+        variables={_LEGACY_IPC: "0"},
     ),
     probes=("all-reduce",),
-    sources=confirmed("ROCm/rocm-systems#2209", "ROCm/rccl-tests#162"),
+    sources=confirmed("ROCm/rocm-systems#2209", "ROCm/rccl-tests#162", "ROCm/rocm-systems!2676"),
 )
 
 PEER_ACCESS_FAILS = Problem(

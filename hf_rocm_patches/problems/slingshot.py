@@ -142,7 +142,6 @@ SLINGSHOT_OUT_OF_RESOURCES = Problem(
             "FI_CXI_RX_MATCH_MODE": "hybrid",
             "FI_CXI_DEFAULT_CQ_SIZE": "131072",
             "FI_CXI_DEFAULT_TX_SIZE": "2048",
-            "FI_MR_CACHE_MONITOR": "userfaultfd",
         },
     ),
     sources=reported(_FRONTIER_GUIDE, "ofiwg/libfabric#10072", "ofiwg/libfabric#9286"),

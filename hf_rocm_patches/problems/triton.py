@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hf_rocm_patches.hardware.packages import as_version, installed_release, requirements_of
+from hf_rocm_patches.hardware.packages import as_version, installed_release, package_folder, requirements_of
 from hf_rocm_patches.problems import (
     Finding,
     Problem,
@@ -16,7 +16,7 @@ from hf_rocm_patches.problems import (
     rocm,
     vague,
 )
-from hf_rocm_patches.problems.common.companions import REPLACE, index_of
+from hf_rocm_patches.problems.common.companions import REPLACE, index_of, is_from_source
 from hf_rocm_patches.problems.common.installing import install_torch
 from hf_rocm_patches.problems.common.messages import unless_user_called
 from hf_rocm_patches.problems.common.signs import TRITON_BUILD
@@ -36,7 +36,7 @@ def _detect_other_triton(setup: Setup) -> Iterator[Finding]:
         return
     for name in dict.fromkeys(("triton", wanted.name)):
         installed = as_version(installed_release(name))
-        if installed and installed.release[:2] != pins[0].release[:2] and "git" not in (installed.local or ""):
+        if installed and installed.release[:2] != pins[0].release[:2] and not is_from_source(installed):
             message = f"{name} {installed} is installed, but torch {torch} needs {wanted.name} {pins[0]} in its place."
             index = index_of(torch)
             install = Remedy(command=f"{REPLACE} {index} {wanted.name}=={pins[0]}") if index else install_torch(setup)
@@ -49,6 +49,15 @@ def _reinstall_triton(setup: Setup) -> Remedy:
         return Remedy("Triton for Windows is the package triton-windows, in the release that goes with this torch.")
     note = "Then repeat the command that installed torch, which brings the Triton that it was built with."
     return Remedy(note, command="python -m pip uninstall -y triton triton-rocm pytorch-triton pytorch-triton-rocm")
+
+
+def _name_the_linker(setup: Setup) -> Remedy:
+    """Not through `rocm-sdk path`, which needs `rocm[devel]`."""
+    note, inside = "That is its place in AMD's wheels. With another ROCm, give its own ld.lld.", "lib/llvm/bin/ld.lld"
+    if setup.is_here and (core := package_folder("_rocm_sdk_core")):
+        return Remedy(note, variables={"TRITON_HIP_LLD_PATH": str(core / inside)})
+    folder = """$(python -c 'print(__import__("_rocm_sdk_core").__path__[0])')"""
+    return Remedy(note, command=f'export TRITON_HIP_LLD_PATH="{folder}/{inside}"')
 
 
 TRITON_FROM_ANOTHER_BUILD = Problem(
@@ -92,10 +101,7 @@ TRITON_LINKER_MISSING = Problem(
     when="with Triton before 3.5, where ROCm comes from wheels and not from /opt/rocm",
     applies=off_windows,
     cause="This Triton looks for the linker ld.lld in /opt/rocm, and ROCm is elsewhere.",
-    remedy=Remedy(
-        "That is its place in AMD's wheels. With another ROCm, give the path of its llvm/bin/ld.lld.",
-        command='export TRITON_HIP_LLD_PATH="$(rocm-sdk path --root)/llvm/bin/ld.lld"',
-    ),
+    remedy=_name_the_linker,
     sources=confirmed("ROCm/TheRock#2006", "ROCm/triton!950"),
 )
 

@@ -2,7 +2,19 @@
 
 from functools import partial
 
-from hf_rocm_patches.problems import Problem, Remedy, Weight, confirmed, documented, generic, reported, unless, vague
+from hf_rocm_patches.problems import (
+    Problem,
+    Remedy,
+    Setup,
+    Sign,
+    Weight,
+    confirmed,
+    documented,
+    generic,
+    reported,
+    unless,
+    vague,
+)
 from hf_rocm_patches.problems.common.companions import (
     companion_line,
     cpu_build_line,
@@ -12,6 +24,27 @@ from hf_rocm_patches.problems.common.companions import (
 from hf_rocm_patches.problems.common.shared_messages import cuda_library_missing, unloadable
 
 _ONNX_PROVIDER = "libonnxruntime_providers_cuda"  # Without it, onnxruntime goes on with the CPU.
+_HUB_CANNOT_STAND_IN = Sign(r"no module named 'flash_attn", r"environment: flash_attn", r"cannot find a build variant")
+
+
+def _get_flash_attention(setup: Setup) -> Remedy:
+    otherwise = (
+        'Load the model with attn_implementation="sdpa", or build ROCm\'s flash-attn '
+        "(https://github.com/ROCm/flash-attention)."
+    )
+    release = setup.release("transformers")
+    if _HUB_CANNOT_STAND_IN(setup) or setup.system == "windows":
+        return Remedy(otherwise)
+    if release and release.release >= (5, 20):
+        # Each transformers takes only a few releases of `kernels`, which the extra names.
+        command = f'python -m pip install kernels "transformers[kernels]=={release}"'
+        return Remedy(
+            f"transformers then takes a kernel for ROCm from the Hub. If that fails: {otherwise}", command=command
+        )
+    return Remedy(
+        f"{otherwise} From transformers 5.20 on, `pip install kernels` gives it a kernel for ROCm from the Hub. "
+        "Before that, the patch `flash-attn-fallback` keeps it from asking for NVIDIA's."
+    )
 
 
 TORCHVISION_FROM_ANOTHER_BUILD = Problem(
@@ -157,13 +190,10 @@ FLASH_ATTN_MISSING = Problem(
         *vague("ModuleNotFoundError: No module named 'flash_attn'"),
     ],
     when="with `flash_attention_2`, or with a model's own code that imports flash-attn",
-    cause="flash-attn is not installed, and neither its usual wheels nor the kernel that transformers takes from the "
-    "Hub in its place are for ROCm.",
-    remedy='Load the model with attn_implementation="sdpa", or build ROCm\'s flash-attn '
-    "(https://github.com/ROCm/flash-attention). The patch `flash-attn-fallback` says so before transformers asks the "
-    "Hub.",
+    cause="flash-attn is not installed, and its usual wheels are not for ROCm.",
+    remedy=_get_flash_attention,
     mended_by=("flash-attn-fallback",),
-    sources=documented("huggingface/transformers/blob/main/src/transformers/modeling_utils.py"),
+    sources=documented("huggingface/transformers/blob/main/src/transformers/modeling_flash_attention_utils.py"),
 )
 
 EXTENSION_FROM_ANOTHER_BUILD = Problem(

@@ -3,6 +3,7 @@
 from hf_rocm_patches.problems import (
     Problem,
     Remedy,
+    Setup,
     Sign,
     confirmed,
     documented,
@@ -19,6 +20,15 @@ _ZLUDA = Sign(r"zluda")
 _CRASHED_STARTING_HIP = Sign(
     r"most recent call first\):\n.{0,300}cuda.__init__\.py\W+line \d+ in (?:_lazy_init|is_available)"
 )
+
+
+def _without_libuv(setup: Setup) -> Remedy:
+    note = (
+        "Start the script with plain `python`, not with torchrun, whose store always asks for libuv. For several "
+        "ranks, start each with RANK, LOCAL_RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT set."
+    )
+    is_on_by_default = setup.torch and setup.torch.release < (2, 7)
+    return Remedy(note, variables={"USE_LIBUV": "0"} if is_on_by_default else {})
 
 
 WINDOWS_DRIVER_LISTS_NO_GPU = Problem(
@@ -78,11 +88,12 @@ WINDOWS_HAS_NO_LIBUV = Problem(
     messages=generic("use_libuv was requested but PyTorch was {build|built} without libuv support"),
     when="on Windows",
     applies=lambda setup: "windows" in setup.systems,
-    cause="The ranks' store uses libuv by default, which this build of torch lacks.",
-    remedy=Remedy(
-        "This takes the older store. On one GPU, start the script without a launcher.", variables={"USE_LIBUV": "0"}
+    cause="The ranks' store asks for libuv, which this build of torch lacks. No variable stops torchrun's from asking.",
+    remedy=_without_libuv,
+    sources=documented(
+        "pytorch/pytorch/blob/v2.13.0/torch/distributed/rendezvous.py",
+        "pytorch/pytorch/blob/v2.13.0/torch/distributed/elastic/rendezvous/static_tcp_rendezvous.py",
     ),
-    sources=documented("pytorch/pytorch/blob/main/torch/distributed/rendezvous.py"),
 )
 
 WINDOWS_BLOCKS_DLL = Problem(
@@ -181,6 +192,6 @@ WINDOWS_CANNOT_MAP_CHECKPOINT = Problem(
     when="on Strix Halo, on Windows",
     applies=lambda setup: "windows" in setup.systems and setup.may_have("gfx1151"),
     cause="Mapping tens of gigabytes of safetensors files exhausts Windows' paged pool, however much memory is free.",
-    remedy="Pass disable_mmap=True to from_pretrained, which needs transformers 5.",
+    remedy="Pass disable_mmap=True to from_pretrained, which needs transformers 5.6 or later.",
     sources=documented("amd/playbooks!659"),
 )

@@ -17,6 +17,7 @@ from hf_rocm_patches.problems.common.shared_messages import no_driver, no_gpu
 _RUNTIME = "libhsa-runtime64.so"
 _DETECTION = "HSA_ENABLE_DXG_DETECTION"
 _DETECTS_UNASKED = (7, 13)
+_BRIDGE_IN_WHEELS = (7, 14)
 
 
 def _detect_runtime(setup: Setup) -> Iterator[Finding]:
@@ -50,7 +51,8 @@ def _calls_windows(runtime: Path) -> bool:
 def _check_bridge() -> Iterator[Finding]:
     if find_library(f"{WSL_BRIDGE}*") is None:
         message = f"{WSL_BRIDGE} is not installed, without which ROCm finds no GPU under WSL."
-        yield Finding("error", message, Remedy("Install it from https://github.com/ROCm/librocdxg/releases"))
+        note = "Install it from https://github.com/ROCm/librocdxg/releases. AMD's wheels bring it from ROCm 7.14 on."
+        yield Finding("error", message, Remedy(note))
     build, value = torch_build(), os.environ.get(_DETECTION)
     if value == "0":
         message = f"{setting(_DETECTION)} keeps ROCm from looking for WSL's GPUs."
@@ -65,6 +67,16 @@ def _predates_wsl(setup: Setup) -> bool:
     """ROCm under WSL starts with RDNA3."""
     is_old = all(name.startswith(("gfx8", "gfx9", "gfx10")) for name in setup.architectures)
     return setup.system == "wsl" and bool(setup.architectures) and is_old
+
+
+def _reach_windows(setup: Setup) -> Remedy:
+    rocm, container = setup.rocm or (0, 0), "A container needs `--device=/dev/dxg`."
+    if rocm >= _BRIDGE_IN_WHEELS:
+        return Remedy(f"AMD's wheels for this ROCm bring what WSL needs. Update Adrenalin on Windows. {container}")
+    note = "Install librocdxg (https://github.com/ROCm/librocdxg), or AMD's torch for ROCm 7.14 or later, which has it."
+    if rocm < (7, 1):
+        note += " Before ROCm 7.1, replace libhsa-runtime64.so in torch/lib with the one in /opt/rocm/lib instead."
+    return Remedy(f"{note} {container}", variables={_DETECTION: "1"} if rocm < _DETECTS_UNASKED else {})
 
 
 WSL_UNSUPPORTED = Problem(
@@ -97,13 +109,11 @@ WSL_RUNTIME_MISSING = Problem(
     check="`uname -r` has `microsoft` in it.",
     detect=_detect_runtime,
     finding_id="wsl-runtime",
-    remedy=Remedy(
-        "Install librocdxg too (https://github.com/ROCm/librocdxg). With a ROCm from before librocdxg, replace "
-        "libhsa-runtime64.so in torch/lib with the one in /opt/rocm/lib. A container needs `--device=/dev/dxg`.",
-        variables={"HSA_ENABLE_DXG_DETECTION": "1"},
-    ),
+    remedy=_reach_windows,
     probes=("allocation",),
-    sources=documented("ROCm/librocdxg#34", "unslothai/unsloth#9729", "ROCm/legacy-rocm-build#3470"),
+    sources=documented(
+        "ROCm/librocdxg#34", "unslothai/unsloth#9729", "ROCm/legacy-rocm-build#3470", "ROCm/TheRock!5283"
+    ),
 )
 
 WSL_PROFILER_ABORTS = Problem(

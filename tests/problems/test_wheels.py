@@ -190,7 +190,9 @@ def test_another_triton_in_torchs_folder(sysroot, wheels, triton, count):
         ("pytorch-triton-rocm==3.5.1", ("pytorch-triton-rocm", "3.4.0"), 1),
         ("pytorch-triton-rocm==3.5.1", ("pytorch-triton-rocm", "3.5.1"), 0),
         ("triton==3.4.0+rocm7.1.0", ("triton", "3.1.0"), 1),
-        ("triton==3.4.0+rocm7.1.0", ("triton", "3.6.0+rocm7.2.0.git1234"), 0),
+        ("triton==3.4.0+rocm7.1.0", ("triton", "3.6.0+git1234"), 0),
+        ("triton==3.4.0+rocm7.1.0", ("triton", "3.6.0+rocm7.2.0.git1234"), 1),
+        ("triton==3.4.0+rocm7.1.0", ("triton", "3.8.0+git669b31ac.rocm10.1.0"), 1),
         ("triton==3.5.1", ("triton", "3.6.0"), 0),
         ("triton==3.4.0+rocm7.1.0", ("triton", "3.6.0+rocm7.2.0"), 1),
         ("triton==3.4.0+rocm7.1.0", ("triton", "3.4.0+rocm7.1.0"), 0),
@@ -233,7 +235,7 @@ def test_what_the_install_line_installs_passes_the_checks(sysroot, wheels):
     assert found("companion-wheels") + found("torch-release") == []
 
 
-@pytest.mark.parametrize(("gpu", "system"), [("gfx803", "linux"), ("gfx1250", "linux"), ("gfx942", "windows")])
+@pytest.mark.parametrize(("gpu", "system"), [("gfx803", "linux"), ("gfx1250", "windows"), ("gfx942", "windows")])
 def test_no_wheel_is_guessed(gpu, system):
     remedy = install_torch(Setup(architectures=frozenset([gpu]), systems=frozenset([system])))
     assert not remedy.command and remedy.note.startswith(f"No ROCm wheel of torch is known for {gpu}")

@@ -41,4 +41,4 @@ def why_not_compiled(architecture: Architecture, *, multiplies: bool) -> str | N
 
 def _is_amds_fork() -> bool:
     """It may have support for newer GPUs that the release of the same number lacks."""
-    return any("+rocm" in (distribution_release(name) or "") for name in _DISTRIBUTIONS)
+    return any("rocm" in (distribution_release(name) or "") for name in _DISTRIBUTIONS)

@@ -55,9 +55,14 @@ def companion_line(name: str, torch: Version | None) -> str | None:
 
 
 def index_of(torch: Version) -> str | None:
-    """Only a release from pytorch.org says where it came from. AMD's labels have three numbers."""
-    from_pytorch = re.fullmatch(r"rocm\d+\.\d+", torch.local or "") and not torch.is_prerelease
+    """Only a release from pytorch.org says where it came from. Other labels with three numbers are AMD's."""
+    from_pytorch = re.fullmatch(r"rocm(\d+\.\d+|5\.4\.2|6\.2\.4)", torch.local or "") and not torch.is_prerelease
     return f"{_PYTORCH_INDEX}/{torch.local}" if from_pytorch else None
+
+
+def is_from_source(version: Version) -> bool:
+    """AMD's wheels name a commit too, as in 3.8.0+git669b31ac.rocm10.1.0."""
+    return bool(version.local) and not re.search(r"rocm|^cpu|^cu\d", version.local or "")
 
 
 def _version_of(name: str) -> Version | None:
@@ -73,7 +78,7 @@ def _other_build(name: str, version: Version, torch: Version) -> str | None:
         return "is a CUDA build"
     if label == "cpu" and name != "torchcodec":  # Which decodes on the CPU under ROCm anyway.
         return "is a CPU build"
-    theirs, ours = (re.match(r"rocm(\d+)\.", text) for text in (label, torch.local or ""))
+    theirs, ours = (re.search(r"rocm(\d+)\.", text) for text in (label, torch.local or ""))
     if theirs and ours and theirs[1] != ours[1]:
         return f"was built for ROCm {theirs[1]}"
     return None if _fits_release(name, version, torch) else "was built for another release of torch"
@@ -96,8 +101,7 @@ def _fits_release(name: str, version: Version, torch: Version) -> bool:
             return any(pin is None or pin.release[:2] == torch.release[:2] for pin in pins)
         return requirement.specifier.contains(torch.base_version)
     # Built from source, it was compiled against the torch beside it, whatever the numbers say.
-    from_source = version.local and not version.local.startswith(("rocm", "cpu"))
-    if from_source or (torch.is_prerelease and version.is_prerelease) or torch.major != 2:
+    if is_from_source(version) or (torch.is_prerelease and version.is_prerelease) or torch.major != 2:
         return True
     if name in _STABLE_SINCE and version.release[:2] >= _STABLE_SINCE[name]:
         return torch.minor >= 11

@@ -83,6 +83,7 @@ def no_driver() -> list[Message]:
 def monitor_finds_no_driver(only: Condition) -> list[Message]:
     return rocm(
         "Driver not initialized (amdgpu not found in modules)",
+        "Drivers not loaded (amdgpu",
         "Unable to detect any GPU devices, check amdgpu version",
         "AmdSmiLibraryException: Error code: …AMDSMI_STATUS_DRIVER_NOT_LOADED",
         "/sys/module/amdgpu/initstate: No such file",
@@ -100,6 +101,7 @@ def out_of_memory(only: Condition = always) -> list[Message]:
 def memory_fault(only: Condition = always) -> list[Message]:
     faults = rocm(
         "Memory access fault by GPU",
+        "Memory Fault Error [",
         "HSA_STATUS_ERROR_{MEMORY_APERTURE_VIOLATION|MEMORY_FAULT}",
         "[gfxhub…] …page fault",
         "GCVM_L2_PROTECTION_FAULT_STATUS",

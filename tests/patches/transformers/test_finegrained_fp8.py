@@ -50,10 +50,11 @@ def test_it_dequantizes_exactly_where_the_kernels_do_not_compile(release, expect
     assert transformers_on_rocm().call(dequantized_with, release) == expected
 
 
-def test_amds_fork_of_triton_is_trusted_on_gpus_with_fp8():
+@pytest.mark.parametrize("label", ["rocm7.0.0.git9c7bc0a3", "git669b31ac.rocm10.1.0"])
+def test_amds_fork_of_triton_is_trusted_on_gpus_with_fp8(label):
     def with_the_fork():
         Path("triton-3.3.1.dist-info").mkdir()
-        Path("triton-3.3.1.dist-info/METADATA").write_text("Name: triton\nVersion: 3.3.1+rocm7.0.0.git9c7bc0a3\n")
+        Path("triton-3.3.1.dist-info/METADATA").write_text(f"Name: triton\nVersion: 3.3.1+{label}\n")
         sys.path.insert(0, os.getcwd())
         return dequantized_with("3.3.1")
 
