@@ -1,6 +1,8 @@
 """When notebook-spawn forks and when it spawns, what it does to scripts, and how tensors travel."""
 
+import mmap
 import multiprocessing
+import operator
 import os
 import pickle
 import sys
@@ -8,6 +10,7 @@ import textwrap
 import threading
 from pathlib import Path
 from types import ModuleType
+from unittest import mock
 
 import pytest
 
@@ -171,20 +174,84 @@ def test_a_script_without_a_guard_does_not_run_again(tmp_path):
 
 
 @pytest.mark.parametrize("activation", ["1", pytest.param("0", marks=pytest.mark.slow)])
-def test_a_guarded_script_runs_as_with_upstream_spawn(tmp_path, activation):
+def test_a_guarded_script_runs_as_with_upstream_spawn_and_keeps_what_its_ranks_wrote(tmp_path, activation):
     body = """
+        import torch
+
         guard = threading.Lock()
 
-        def train():
-            with guard:
+        def train(scores, model):
+            with guard, torch.no_grad():
+                scores[int(os.environ["RANK"])] = model.bias[0] = 7
                 print(f"workers would {multiprocessing.get_start_method()} from {__name__}")
 
         if __name__ == "__main__":
-            launch(train)
+            scores, model = torch.zeros(2), torch.nn.Linear(1, 1)
+            launch(train, scores, model)
+            print(scores.tolist(), model.bias.item())
     """
     printed, imports = run_script(tmp_path, body, HF_ROCM_PATCHES=activation)
     assert printed.count("workers would spawn from __mp_main__") == 2
+    assert "[7.0, 7.0] 7.0" in printed
     assert imports == ["__main__", "__mp_main__", "__mp_main__"]
+
+
+def entry_for(function, *args):
+    """What torch is asked to start."""
+    with mock.patch("torch.distributed.launcher.api.launch_agent") as agent:
+        launch(function, *args)
+    config, entry, sent_args = agent.call_args.args
+    return config.start_method, entry is function and all(map(operator.is_, args, sent_args))
+
+
+def test_from_a_notebook_only_what_plain_pickle_cannot_send_is_taken_over():
+    def check():
+        import torch
+
+        cells = sys.modules["__main__"] = ModuleType("__main__")
+        exec("class Settings: pass\ndef train(): pass", vars(cells))
+        model, spawn = torch.nn.Linear(1, 1), multiprocessing.get_context("spawn")
+        assert entry_for(print, model, spawn.Queue(), spawn.Pipe(), {}.keys(), "a".upper) == ("spawn", True)
+        assert not model.weight.is_shared()
+        for launched in [(cells.train,), (print, cells.Settings()), (print, [lambda: 0])]:
+            assert entry_for(*launched) == ("spawn", False)
+
+    on_two_gpus(SPAWNS).call(check)
+
+
+@pytest.mark.parametrize("reason", ["a lock", "shared memory", "ACCELERATE_USE_CPU=true", "HIP_VISIBLE_DEVICES=-1"])
+def test_ranks_that_may_keep_to_the_cpu_are_forked_as_on_stock(reason):
+    def check():
+        import numpy
+
+        fake_started_hip()
+        os.environ.update([reason.split("=")] if "=" in reason else [])
+        unsendable = {"a lock": threading.Lock(), "shared memory": numpy.frombuffer(mmap.mmap(-1, 8))}
+        return entry_for(print, unsendable.get(reason))
+
+    assert on_two_gpus(FORKS).call(check) == ("fork", True)
+
+
+def test_ranks_that_are_spawned_in_place_of_a_fork_have_torchs_settings_and_write_to_shared_arrays():
+    def check():
+        import numpy
+        import torch
+
+        def work(mapped, raw):
+            rank = int(os.environ["RANK"])
+            mapped[rank] = raw[rank] = torch.get_default_dtype() == torch.float64 and torch.backends.cudnn.benchmark
+
+        fake_started_hip()
+        torch.set_default_dtype(torch.float64)
+        torch.backends.cudnn.benchmark = True
+        mapped = numpy.memmap("scores", "int32", "w+", shape=(2, 2))
+        raw = numpy.ctypeslib.as_array(multiprocessing.RawArray("i", 3))
+        launch(work, mapped[:, 1], raw[1:])
+        return mapped.tolist(), raw.tolist()
+
+    python = on_two_gpus(FORKS)
+    assert python.call(check) == ([[0, 1], [0, 1]], [0, 1, 1])
+    assert "spawned and not forked" in python.output
 
 
 @pytest.mark.parametrize(
@@ -193,8 +260,12 @@ def test_a_guarded_script_runs_as_with_upstream_spawn(tmp_path, activation):
         ("def train(): ...\nif __name__ == '__main__':\n  ask()", {"train"}),
         ("def train(): ...\ndef main():\n  if '__main__' == __name__:\n    ask()\nmain()", {"train"}),
         ("if __name__ == '__main__':\n  def train(): ...\n  ask()", set()),
-        ("def train(): ...\nif __name__ == '__main__':\n  train = lambda: 0\n  ask()", set()),
-        ("def train(): ...\nif __name__ == '__main__':\n  pass\nask()", None),
+        ("def train(): ...\nif __name__ == '__main__':\n  train = train\n  ask()", {"train"}),
+        ("def train(): ...\nis_main = __name__ == '__main__'\nif is_main:\n  ask()", {"train"}),
+        ("def train():\n  if __name__ != '__main__':\n    return\n  ask()\ntrain()", {"train"}),
+        ("import multiprocessing as train\nif train.parent_process():\n  ask()\nelse:\n  ask()", {"train"}),
+        ("import os as train\nif 'LAUNCHED' not in train.environ:\n  ask()", {"train"}),
+        ("import logging\nclass train: log = logging.getLogger(__name__)\nask()", None),
         ("def train(): ...\nif train:\n  ask()", None),
     ],
 )

@@ -35,7 +35,7 @@ PATCH = Patch(
     ),
     could_act=lambda: has_distributed() is not False,
     needs=ROCM,
-    when="for several ranks, once HIP has started or where accelerate spawns",
+    when="for several ranks that would be forked after HIP has started, or spawned without their function",
     evidence=Evidence.SIMULATED,
     wraps={"accelerate.launchers:notebook_launcher": launch},
     symptom=(

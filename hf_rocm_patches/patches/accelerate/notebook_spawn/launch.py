@@ -1,5 +1,6 @@
 """Choosing between fork and spawn at the moment that `notebook_launcher` starts its ranks."""
 
+import pickle
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -9,11 +10,12 @@ import torch.multiprocessing
 from torch.distributed.launcher import api
 
 from hf_rocm_patches.engine import inform, swapped, warn_here
-from hf_rocm_patches.hardware import hip_has_started
+from hf_rocm_patches.hardware import hip_has_started, visible_gpus
 from hf_rocm_patches.patches._calls import argument
 from hf_rocm_patches.patches.accelerate.notebook_spawn import PATCH_ID
 from hf_rocm_patches.patches.accelerate.notebook_spawn.main_script import names_defined_on_import, script_not_imported
-from hf_rocm_patches.patches.accelerate.notebook_spawn.packing import ForkOnlyError, pack
+from hf_rocm_patches.patches.accelerate.notebook_spawn.packing import pack
+from hf_rocm_patches.patches.accelerate.notebook_spawn.plain_pickle import plain_pickle_sends
 from hf_rocm_patches.patches.accelerate.notebook_spawn.rank import RankEntry
 
 
@@ -47,29 +49,47 @@ def _start_trial(launchers: Any, original: Callable[..., Any], /, *args: Any, **
     """Under ACCELERATE_DEBUG_MODE, a trial launch comes before the real one."""
     if getattr(argument(args, options, 0, "fn"), "launcher", None) is not launchers.test_launch:
         return original(*args, **options)
-    if hip_has_started():
+    if options.get("start_method") == "fork" and _forked_ranks_would_lose_their_gpus():
         options["start_method"] = "spawn"
+    elif names_defined_on_import() is not None:
+        return original(*args, **options)
     with script_not_imported():
         return original(*args, **options)
 
 
+def _forked_ranks_would_lose_their_gpus() -> bool:
+    from accelerate.utils import parse_flag_from_env
+
+    return hip_has_started() and visible_gpus() != [] and not parse_flag_from_env("ACCELERATE_USE_CPU")
+
+
 def _launch(config: Any, function: Any, *args: Any) -> Any:
-    upstream_forks = config.start_method == "fork"
-    if upstream_forks and not hip_has_started():
+    if (entry := _own_entry(function, args, upstream_forks=config.start_method == "fork")) is None:
         return api.elastic_launch(config=config, entrypoint=function)(*args)
-
-    # A script that works with upstream's spawn may rely on each rank importing it again.
-    imported_names = None if upstream_forks else names_defined_on_import()
-    try:
-        parcel = pack(function, args, imported_names or ())
-    except ForkOnlyError as error:
-        if not upstream_forks:
-            raise
-        warn_here(PATCH_ID, f"HIP has started, so forked ranks cannot use a GPU, but they are forked because {error}")
-        return api.elastic_launch(config=config, entrypoint=function)(*args)
-
-    inform(PATCH_ID, "the ranks are spawned, and get the function and its arguments through cloudpickle")
     config.start_method = "spawn"
-    entry = RankEntry(function, parcel, like_fork=upstream_forks or parcel.has_definitions)
-    with script_not_imported() if imported_names is None else nullcontext():
+    with nullcontext() if entry.imports_script else script_not_imported():
         return api.elastic_launch(config=config, entrypoint=entry)()
+
+
+def _own_entry(function: Any, args: tuple[Any, ...], *, upstream_forks: bool) -> RankEntry | None:
+    """What to spawn in the function's place. None where upstream's launch works, or ours cannot."""
+    if not upstream_forks:
+        imported = names_defined_on_import()
+        if imported is not None and plain_pickle_sends((function, args), imported):
+            return None
+        parcel = pack(function, args, imported or ())
+        inform(PATCH_ID, "the ranks get the function and its arguments through cloudpickle")
+        return RankEntry(function, parcel, like_fork=parcel.has_definitions, imports_script=imported is not None)
+    if not _forked_ranks_would_lose_their_gpus():
+        return None
+    try:
+        parcel = pack(function, args, ())
+    except pickle.PicklingError as error:  # Ranks that keep to the CPU work as they are.
+        warn_here(PATCH_ID, f"HIP has started, so forked ranks cannot use a GPU, but they are forked because {error}")
+        return None
+    warn_here(
+        PATCH_ID,
+        "HIP has started, so the ranks are spawned and not forked. They import every library anew, "
+        "so make any change to one inside the launched function",
+    )
+    return RankEntry(function, parcel, like_fork=True, imports_script=False)

@@ -13,11 +13,16 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
+import numpy
 import torch
 from torch.multiprocessing.reductions import reduce_typed_storage
 
 from hf_rocm_patches.patches.accelerate.notebook_spawn.naming import describe
-from hf_rocm_patches.patches.accelerate.notebook_spawn.sharing import is_shared, works_only_through_fork
+from hf_rocm_patches.patches.accelerate.notebook_spawn.sharing import (
+    is_shared,
+    reduce_shared_array,
+    works_only_through_fork,
+)
 
 _CachedFunction = type(functools.cache(print))
 
@@ -86,6 +91,8 @@ class _Packer(cloudpickle.Pickler):
                 raise ForkOnlyError
             self.shared.append(obj)
             return _shared_object, (len(self.shared) - 1,)
+        if issubclass(kind, numpy.ndarray) and (reduced := reduce_shared_array(obj)):
+            return reduced
         if kind is torch.TypedStorage:  # Its own pickling would give each view of a tensor a separate copy.
             return reduce_typed_storage(obj)
         if kind is torch.UntypedStorage:
@@ -97,7 +104,7 @@ class _Packer(cloudpickle.Pickler):
             return marshal.loads, (marshal.dumps(obj),)
         if kind is functools.cached_property:  # It holds a lock before Python 3.12.
             return kind, (obj.func,), {"attrname": obj.attrname}
-        if issubclass(kind, (type, FunctionType, _CachedFunction)) and (name := _name_in_main(obj)):
+        if name := name_in_main(obj):
             if name.partition(".")[0] in self._imported_names:
                 return NotImplemented
             self.definitions[name] = obj
@@ -120,9 +127,10 @@ def _shared_object(index: int, *, among: list[Any]) -> Any:
     return among[index]
 
 
-def _name_in_main(definition: Any) -> str | None:
+def name_in_main(definition: Any) -> str | None:
     """The name under which plain pickle would find a class or function in `__main__`."""
-    if getattr(definition, "__module__", None) != "__main__":
+    is_definition = issubclass(type(definition), (type, FunctionType, _CachedFunction))
+    if not is_definition or getattr(definition, "__module__", None) != "__main__":
         return None
     name = getattr(definition, "__qualname__", "")
     found: Any = sys.modules["__main__"]

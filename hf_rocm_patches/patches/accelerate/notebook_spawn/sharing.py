@@ -1,11 +1,14 @@
 """The objects that exist to be shared between processes, and that a copy would therefore break."""
 
 import ctypes
+import mmap
+import os
 import socket
 import sys
 from multiprocessing import connection, managers, queues, sharedctypes, synchronize
 from typing import Any
 
+import numpy
 import torch
 
 _MADE_OF_SEMAPHORES = (
@@ -35,6 +38,31 @@ def works_only_through_fork(obj: Any) -> bool:
     if isinstance(obj, synchronize.SemLock):
         return sys.platform != "win32" and vars(obj)["_semlock"].name is None
     return isinstance(obj, _MADE_OF_SEMAPHORES) and any(map(works_only_through_fork, vars(obj).values()))
+
+
+def reduce_shared_array(array: Any) -> tuple[Any, ...] | None:
+    """An array on a mapped file or on shared memory, as a view of its owner. None for any other."""
+    owner = array
+    while isinstance(owner, numpy.ndarray | memoryview) and not _maps_a_file(owner):
+        owner = owner.obj if isinstance(owner, memoryview) else owner.base
+    if not (array.size and array.flags.writeable):
+        return None
+    if _maps_a_file(owner) and owner.mode != "c":
+        if owner is array:
+            order = "C" if array.flags.c_contiguous else "F"
+            return numpy.memmap, (array.filename, array.dtype, "r+", array.offset, array.shape, order)
+        start = owner.ctypes.data
+    elif isinstance(owner, mmap.mmap) or is_shared(owner):  # pickle refuses the first, which only a fork can share.
+        start = numpy.frombuffer(owner, "uint8").ctypes.data
+    else:
+        return None
+    return numpy.ndarray, (array.shape, array.dtype, owner, array.ctypes.data - start, array.strides)
+
+
+def _maps_a_file(array: Any) -> bool:
+    return (
+        isinstance(array, numpy.memmap) and isinstance(array.base, mmap.mmap) and os.path.exists(array.filename or "")
+    )
 
 
 def _in_shared_memory(storage: Any) -> bool:
