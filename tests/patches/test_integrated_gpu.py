@@ -1,4 +1,4 @@
-"""igpu-device-map, igpu-trainer and igpu-launch."""
+"""igpu-device-map, igpu-inputs, igpu-trainer and igpu-launch."""
 
 import logging
 import logging.handlers
@@ -13,6 +13,7 @@ import hf_rocm_patches
 from hf_rocm_patches.hardware import visible_gpus
 from hf_rocm_patches.patches.accelerate.igpu_launch.reproducer import planned_launch
 from hf_rocm_patches.patches.builtin import PATCHES
+from hf_rocm_patches.patches.transformers.igpu_inputs.reproducer import loaded, numbered_gpus
 from hf_rocm_patches.patches.transformers.igpu_trainer.reproducer import gpus_used_by, model_on
 from hf_rocm_patches.testing import tiny_llama
 from hf_rocm_patches.testing.desktop import fake_desktop
@@ -113,7 +114,7 @@ def test_the_three_defaults_keep_to_the_discrete_gpus_and_each_says_so_once(gpus
     assert found == ([*discrete, "cpu"], (discrete, 4 * len(discrete)), len(discrete if comes_last else gpus))
     assert (count, masks) == (len(gpus), set())
     maps, trainer, launcher = said
-    assert ("model.device" in maps) == (0 not in discrete)
+    assert "automatic device maps leave out" in maps
     assert f"global batch is {len(discrete)} times the per-device batch, and not {len(gpus)}" in trainer
     fewer = f"ranks is {len(discrete)} and not {len(gpus)}, so the global batch"
     assert (fewer if comes_last else f"with HIP_VISIBLE_DEVICES={','.join(map(str, discrete))}.") in launcher
@@ -173,6 +174,59 @@ def test_the_launcher_does_not_start_hip_where_there_is_sysfs():
 
 def test_max_memory_stands():
     assert on(FIRST, budgeted, {0: "1GB", 1: "1GB"}) == ([0, 1], [])
+
+
+def test_a_script_may_edit_and_save_the_budgets():
+    def check():
+        from accelerate.utils import get_max_memory
+
+        scaled, popped, deleted = (get_max_memory() for _ in range(3))
+        for index in range(2):
+            scaled[index] //= 2
+        popped.pop(0), popped.pop("disk", None)
+        del deleted[0]
+        return list(popped), list(deleted), scaled[1], b"hf_rocm_patches" in pickle.dumps(scaled)
+
+    assert on(FIRST, check)[0] == ([1, "cpu"], [1, "cpu"], 8 << 30, False)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "route", "inputs"),
+    [
+        (FIRST, "auto", "cuda:0"),
+        (FIRST, "sequential", "cuda:0"),
+        (FIRST, "accelerate", "cuda:0"),
+        (LAST, "auto", "cpu"),
+    ],
+    ids=str,
+)
+def test_a_mapped_model_takes_the_inputs_that_it_takes_on_stock(gpus, route, inputs):
+    def check():
+        import torch
+        from accelerate import dispatch_model, infer_auto_device_map
+
+        with numbered_gpus():
+            if route == "accelerate":
+                model = loaded()
+                model = dispatch_model(model, infer_auto_device_map(model))
+            else:
+                model = loaded(device_map=route)
+            logits = model.lm_head(torch.ones(1, 16, device=inputs))
+            return logits.shape[1], {parameter.device.index for parameter in model.parameters()}
+
+    if route != "accelerate":  # There stock calls Module.to, which pretended tensors do not allow.
+        assert on(gpus, check, stock=True)[0][0] == 32
+    assert on(gpus, check)[0] == (32, {gpus.index(RADEON)})
+
+
+def test_a_model_that_has_no_hooks_on_stock_gets_none():
+    def check():
+        with numbered_gpus():
+            options = [{"device_map": "sequential"}, {"device_map": {"": 1}}, {}]
+            options.append({"device_map": "auto", "max_memory": {0: "1GB"}})
+            return [hasattr(loaded(**it), "_hf_hook") for it in options]
+
+    assert on(LAST, check)[0] == [False] * 4
 
 
 def devices_for_a_llama(strategy):

@@ -8,17 +8,30 @@ from hf_rocm_patches.hardware.desktop import may_be_mixed_desktop, mixed_desktop
 from hf_rocm_patches.patches._calls import argument
 from hf_rocm_patches.patches.accelerate import ACCELERATE
 
+_left_out = False
+"""Whether the integrated GPU was left out of budgets by which no model has been placed yet."""
+
 
 class Budgets(dict[int | str, Any]):
-    """For `balanced_low_0`, the libraries look up GPUs as if they were numbered from 0 without a gap."""
+    """Scripts, and the libraries for `balanced_low_0`, take every GPU to be listed. One that is not has no room."""
 
     def __missing__(self, device: int | str) -> int:
         if isinstance(device, int):
             return 0
         raise KeyError(device)
 
+    def pop(self, device: int | str, /, *default: Any) -> Any:
+        return super().pop(device, *default or [self[device]])
+
+    def __delitem__(self, device: int | str) -> None:
+        self.pop(device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
 
 def get_max_memory(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    global _left_out
     found = original(*args, **kwargs)
     if argument(args, kwargs, 0, "max_memory") is not None or not any(isinstance(device, int) for device in found):
         return found
@@ -30,11 +43,19 @@ def get_max_memory(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -
     # Left out, and not given 0 bytes: the first GPU that is listed gets the room for activations and offloaded layers.
     budgets = {device: size for device, size in found.items() if device not in desktop.integrated}
     budgets.setdefault("cpu", psutil.virtual_memory().available)  # accelerate leaves it out beside an integrated GPU.
-    message = f"automatic device maps leave out {desktop.integrated_gpu}. max_memory chooses otherwise"
-    if 0 in desktop.integrated:
-        message += '. Send inputs to model.device, since "cuda" alone means that GPU'
-    warn(PATCH.id, message)
-    return Budgets(budgets) if len(desktop.discrete) > 1 else budgets
+    warn(PATCH.id, f"automatic device maps leave out {desktop.integrated_gpu}. max_memory chooses otherwise")
+    _left_out = True
+    return Budgets(budgets)
+
+
+def dispatch_model(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A model on one device gets no hooks, and so would refuse the inputs on cuda:0 that it takes on stock."""
+    global _left_out
+    follows_our_budgets, _left_out = _left_out, False
+    device_map = argument(args, kwargs, 1, "device_map")
+    if follows_our_budgets and isinstance(device_map, dict) and 0 not in device_map.values() and len(args) < 10:
+        kwargs["force_hooks"] = True
+    return original(*args, **kwargs)
 
 
 PATCH = Patch(
@@ -51,5 +72,8 @@ PATCH = Patch(
     cause="ROCm lists the integrated GPU with system memory as its own, and accelerate gives every GPU a budget. Its "
     "newer releases then drop the CPU's budget, so as not to count that memory twice.",
     upstream="https://github.com/unslothai/unsloth/issues/8792",
-    wraps={"accelerate.utils.modeling:get_max_memory": get_max_memory},
+    wraps={
+        "accelerate.utils.modeling:get_max_memory": get_max_memory,
+        "accelerate.big_modeling:dispatch_model": dispatch_model,
+    },
 )
