@@ -1,4 +1,5 @@
 import copy
+import importlib
 import io
 import itertools
 import os
@@ -8,6 +9,7 @@ import pytest
 import hf_rocm_patches
 from hf_rocm_patches.patches.accelerate.bnb_tied_fp32.reproduction import quantize
 from hf_rocm_patches.testing import relative_error
+from hf_rocm_patches.testing.gpu_tensors import pretend_gpu_tensors
 from tests.support.interpreters import ACCELERATE_RELEASES, interpreter
 from tests.support.quantized_models import assert_kept, build, config_for, emptied, logits_of, quantized
 
@@ -42,8 +44,6 @@ def check_family(family, widths=(8, 4)):
         if source == "checkpoint":  # A tighter bound, with the quantization error on both sides.
             plain = quantized(reference, config_for(bits, dtype, keep[1:]))
             assert relative_error(logits_of(model), logits_of(plain)) < 0.02
-        tokens = torch.tensor([[3]], device=model.device)
-        assert model.get_input_embeddings()(tokens).dtype == getattr(torch, torch_name)
         assert family == "gpt2" or any(not parameter.is_floating_point() for parameter in model.parameters())
 
 
@@ -61,6 +61,76 @@ def test_a_head_with_layers_and_a_tied_bias_of_its_own(python):
 @pytest.mark.parametrize("family", ["llama", "gemma", "gpt2", "roberta", "t5"])
 def test_other_families(python, family):
     python.call(check_family, family)
+
+
+def hidden_states_of(model):
+    """None where the model does not run. They must suit the head's weight, as for a chunked loss."""
+    import torch
+
+    tokens = torch.arange(3, 11, device=model.device)[None]
+    with torch.no_grad():
+        try:
+            model(tokens)
+        except RuntimeError:
+            return None
+        hidden = model.base_model(tokens, output_hidden_states=True)
+        for last in (hidden[0], hidden.hidden_states[-1], model.base_model(tokens, return_dict=False)[0]):
+            torch.nn.functional.linear(last, model.lm_head.weight)
+    return hidden
+
+
+@pytest.mark.parametrize("family", ["llama", "bloom"])
+def test_where_stock_runs_the_hidden_states_are_its_own_and_suit_the_head(python, family):
+    def outcomes():
+        import torch
+
+        keeps = (["lm_head"], ["embed_tokens", "word_embeddings"])
+        for (dtype, torch_name), source, keep in itertools.product(DTYPES.items(), SOURCES, keeps):
+            model = quantized(build(family).to(getattr(torch, torch_name)), config_for(4, dtype, keep), source)
+            yield (dtype, source, keep), hidden_states_of(model)
+
+    def check():
+        import torch
+
+        patched = list(outcomes())
+        hf_rocm_patches.revert("bnb-tied-fp32")
+        compared = 0
+        for (case, ours), (_, stock) in zip(patched, outcomes(), strict=True):
+            assert ours is not None, case
+            if stock is not None:
+                assert torch.equal(ours[0].float(), stock[0].float()), case
+                assert ours.hidden_states[1].dtype == stock.hidden_states[1].dtype, case
+                compared += 1
+        return compared
+
+    assert python.call(check) >= (8 if family == "llama" else 3)
+
+
+@on_the_newest
+def test_under_a_gpus_autocast_an_embedding_that_stock_widens_stays_wide(python):
+    def check():
+        import torch
+
+        embedding = quantized(build("bloom").half(), config_for(), "loaded").get_input_embeddings()
+        [hook] = embedding._forward_hooks.values()
+        with pretend_gpu_tensors():
+            output = torch.empty(1, device="cuda")
+            plain = hook(embedding, (), output).dtype
+            torch.set_autocast_enabled("cuda", True)
+            assert (plain, hook(embedding, (), output).dtype) == (torch.float16, torch.float32)
+
+    python.call(check)
+
+
+@pytest.mark.parametrize("pickler", ["cloudpickle", "dill"])
+def test_pickles_by_value_do_not_name_this_package(pickler):
+    def check():
+        module, reference = importlib.import_module(pickler), build("bloom").half()
+        saved = module.dumps(quantized(reference, config_for(), "loaded"))
+        assert b"hf_rocm_patches" not in saved
+        assert_kept(module.loads(saved), reference)
+
+    interpreter("dill", preload=("tests.support.quantized_models:preload",)).call(check)
 
 
 def test_a_model_loaded_in_fp32(python):

@@ -13,12 +13,18 @@ from hf_rocm_patches.patches.accelerate.bnb_tied_fp32.portable import (
     Portable,
     own_head_setter,
     traced_input_cast,
+    traced_no_cast,
     traced_output_cast,
 )
 from hf_rocm_patches.patches.accelerate.bnb_tied_fp32.selection import Selection
 
+_HALVES = (torch.float16, torch.bfloat16)
 
-def add_casts(model: nn.Module, selection: Selection, is_kept: Callable[[str], bool]) -> None:
+
+def add_casts(model: nn.Module, selection: Selection, is_kept: Callable[[str], bool], *, stock_is_fp32: bool) -> None:
+    """`stock_is_fp32`: accelerate itself widens the weight, so that fp32 activations flow from it. Where the model can
+    take those, they stay. Elsewhere it computes in half precision, as it does on stock if it runs at all.
+    """
     heads = {model.get_submodule(path) for path in selection.heads}
     narrows_output = {layer: layer not in heads for layer in map(model.get_submodule, selection.layers)}
     # Other kept layers relied on the embedding's fp32 output, and torch's own refuse anything else.
@@ -27,14 +33,19 @@ def add_casts(model: nn.Module, selection: Selection, is_kept: Callable[[str], b
             # A linear layer may be kept because its output overflows fp16, as T5's does.
             narrows_output.setdefault(layer, isinstance(layer, nn.LayerNorm))
 
-    reference = _half_precision_parameter(model)
+    sources = [path for path in selection.layers if path not in selection.heads]
+    surroundings = [model.get_submodule(path.rpartition(".")[0]) for path in sources]
+    stays_fp32 = stock_is_fp32 and not any(_refuses_fp32(layer) for part in surroundings for layer in part.modules())
+    reference = None if stays_fp32 else _half_precision_parameter(model)
     for layer, narrows in narrows_output.items():
         _add_input_cast(layer)
         if narrows and reference:
-            layer.register_forward_hook(Portable(cast_output, traced_output_cast, *reference))
+            layer.register_forward_hook(Portable(cast_output, traced_output_cast, *reference, stock_is_fp32))
     if heads and hasattr(model, "set_output_embeddings"):
         # `resize_token_embeddings` builds a new head, which needs the cast too.
         model.set_output_embeddings = Portable(set_head, own_head_setter, model)
+    if heads and reference and (base := _base_before_fp32(model)):
+        base.register_forward_hook(Portable(cast_hidden_states, traced_no_cast, model.get_submodule(sources[0])))
 
 
 def cast_inputs(name: str, layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
@@ -42,8 +53,24 @@ def cast_inputs(name: str, layer: nn.Module, args: tuple[Any, ...], kwargs: dict
     return tuple(_cast(value, dtype) for value in args), {key: _cast(value, dtype) for key, value in kwargs.items()}
 
 
-def cast_output(reference: nn.Module, name: str, layer: nn.Module, args: tuple[Any, ...], output: Any) -> Any:
+def cast_output(
+    reference: nn.Module, name: str, unless_autocast: bool, layer: nn.Module, args: Any, output: Any
+) -> Any:
+    if unless_autocast and getattr(output, "is_cuda", False) and torch.is_autocast_enabled():
+        return output  # Under a GPU's autocast, every layer takes fp32.
     return _cast(output, getattr(reference, name).dtype)
+
+
+def cast_hidden_states(embedding: Any, base: nn.Module, args: Any, output: Any) -> Any:
+    """A chunked loss multiplies them by the head's weight, without calling the head."""
+    dtype = embedding.weight.dtype
+    if type(output) is tuple:
+        return _cast(output[0], dtype), *output[1:]
+    if getattr(output, "last_hidden_state", None) is not None:
+        output.last_hidden_state = _cast(output.last_hidden_state, dtype)
+    if states := getattr(output, "hidden_states", None):
+        output.hidden_states = (*states[:-1], _cast(states[-1], dtype))
+    return output
 
 
 def set_head(model: nn.Module, new_embeddings: nn.Module) -> None:
@@ -58,12 +85,28 @@ def _add_input_cast(layer: nn.Module) -> None:
     layer.register_forward_pre_hook(Portable(cast_inputs, traced_input_cast, name), with_kwargs=True)
 
 
+def _refuses_fp32(layer: nn.Module) -> bool:
+    """An RMSNorm or a sum of embeddings widens its result. A matrix product and torch's own norms raise."""
+    halves = [parameter for parameter in layer.parameters(recurse=False) if parameter.dtype in _HALVES]
+    is_norm = isinstance(layer, nn.LayerNorm | nn.GroupNorm)
+    return not isinstance(layer, nn.Embedding) and any(is_norm or parameter.dim() > 1 for parameter in halves)
+
+
+def _base_before_fp32(model: nn.Module) -> nn.Module | None:
+    """A transformers model's body, where no half-precision layer comes between it and the logits."""
+    base = getattr(model, "base_model", model)
+    if base is model or not isinstance(base, nn.Module):
+        return None
+    after = set(model.parameters()) - set(base.parameters())
+    return None if any(parameter.dtype in _HALVES for parameter in after) else base
+
+
 def _half_precision_parameter(model: nn.Module) -> tuple[nn.Module, str] | None:
     """One that shows the compute dtype. The config does not: before 1.13, accelerate leaves a loaded model's alone."""
     for module in model.modules():
         parameters = dict(module.named_parameters(recurse=False))
         # Not a quantized layer's bias, whose dtype changes as the layer runs.
-        if parameters and all(value.dtype in (torch.float16, torch.bfloat16) for value in parameters.values()):
+        if parameters and all(value.dtype in _HALVES for value in parameters.values()):
             return module, next(iter(parameters))
     return None
 

@@ -27,9 +27,11 @@ def load(
         return original(model, config, *args, **kwargs)
 
     keeping_fp32 = _restoring_afterwards if loaded else _reading_as_fp32
-    with keeping_fp32(model, selection.parameters):
+    with keeping_fp32(model, selection.parameters) as seen:
         model = original(model, _config_for(model, config, selection, loaded=loaded), *args, **kwargs)
-    add_casts(model, selection, is_kept)
+    # Of a checkpoint, accelerate widens the names that are in the list, and only for an fp16 model.
+    stock_is_fp32 = bool(seen) if loaded else config.torch_dtype == torch.float16 and any(map(is_kept, seen))
+    add_casts(model, selection, is_kept, stock_is_fp32=stock_is_fp32)
     inform("bnb-tied-fp32", f"kept {', '.join(sorted(selection.parameters))} tied and in fp32, with casts around them")
     return model
 
@@ -46,26 +48,30 @@ def _config_for(model: nn.Module, config: Any, selection: Selection, *, loaded: 
 
 
 @contextmanager
-def _restoring_afterwards(model: nn.Module, names: list[str]) -> Iterator[None]:
-    """accelerate rounds a tied weight under one name before it widens it under the other."""
+def _restoring_afterwards(model: nn.Module, names: list[str]) -> Iterator[list[str]]:
+    """accelerate rounds a tied weight under one name before it widens it under the other. Yields those it widened."""
     values = {model.get_parameter(name): model.get_parameter(name).data for name in names}
-    yield
+    widened: list[str] = []
+    yield widened
+    widened += [name for name in names if model.get_parameter(name).dtype == torch.float32]
     for parameter, value in values.items():
         parameter.data = value.to(parameter.device, torch.float32)
 
 
 @contextmanager
-def _reading_as_fp32(model: nn.Module, names: list[str]) -> Iterator[None]:
-    """The checkpoint loader ignores the list unless the model is fp16."""
+def _reading_as_fp32(model: nn.Module, names: list[str]) -> Iterator[list[str]]:
+    """The checkpoint loader ignores the list unless the model is fp16. Yields the names that it read."""
     from accelerate.utils import bnb, modeling
 
     set_tensor = modeling.set_module_tensor_to_device
+    read = []
 
     def set_in_fp32(module: nn.Module, tensor_name: str, *args: Any, **kwargs: Any) -> Any:
         if module is model and tensor_name in names:
             kwargs["dtype"] = torch.float32
+            read.append(tensor_name)
         return set_tensor(module, tensor_name, *args, **kwargs)
 
     name = "set_module_tensor_to_device"
     with swapped(modeling, name, set_in_fp32), swapped(bnb, name, set_in_fp32):
-        yield
+        yield read

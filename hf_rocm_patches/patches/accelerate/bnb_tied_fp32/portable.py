@@ -38,11 +38,20 @@ def traced_input_cast(name: str) -> "partial[Any]":
     return partial(fx.symbolic_trace(cast))
 
 
-def traced_output_cast(reference: nn.Module, name: str) -> "partial[Any]":
+def traced_output_cast(reference: nn.Module, name: str, _unless_autocast: bool) -> "partial[Any]":
     def cast(reference: Any, layer: Any, args: Any, output: Any) -> Any:
         return output.to(getattr(reference, name).dtype)
 
     return partial(fx.symbolic_trace(cast), reference)
+
+
+def traced_no_cast(_embedding: nn.Module) -> "partial[Any]":
+    """A trace cannot tell a tuple from a model's output. The head's own cast keeps such a model running."""
+
+    def unchanged(layer: Any, args: Any, output: Any) -> Any:
+        return output
+
+    return partial(fx.symbolic_trace(unchanged))
 
 
 def own_head_setter(model: nn.Module) -> "partial[Any]":
