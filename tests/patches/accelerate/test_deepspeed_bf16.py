@@ -1,7 +1,5 @@
 """deepspeed-bf16 and deepspeed-bf16-config, which share their jobs."""
 
-import logging
-
 import pytest
 
 import hf_rocm_patches
@@ -88,20 +86,22 @@ def test_bf16_is_recognised_as_deepspeed_reads_it():
     python_for(NEWEST).call(check)
 
 
-def test_it_says_so_once_at_info():
+@pytest.mark.parametrize(("precision", "patch_id"), [("bf16", BACKPORT), ("no", CONFIG)])
+def test_it_warns_once_with_no_logging_set_up_and_leaves_the_users_dict(precision, patch_id):
     def messages():
         from accelerate import DeepSpeedPlugin
 
-        logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s", force=True)
+        config = {"zero_optimization": {"stage": 2}, "bf16": {"enabled": True}}
         for _ in range(2):
-            plugin = DeepSpeedPlugin(hf_ds_config={"zero_optimization": {"stage": 2}})
-            plugin.set_mixed_precision("bf16")
+            plugin = DeepSpeedPlugin(hf_ds_config=config)
+            plugin.set_mixed_precision(precision)
             plugin.deepspeed_config_process()
+        assert "communication_data_type" not in config
 
     python = python_for(UNFIXED)
     python.call(messages)
     [line] = [line for line in python.output.splitlines() if "communication_data_type" in line]
-    assert line.startswith("INFO hf_rocm_patches: deepspeed-bf16:")
+    assert line.startswith(f"hf_rocm_patches: {patch_id}:") and "doubles gradient traffic" in line
 
 
 def test_off_rocm_nothing_changes():

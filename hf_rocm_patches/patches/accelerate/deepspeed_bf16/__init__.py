@@ -6,14 +6,14 @@ from typing import Any
 from hf_rocm_patches.engine import ROCM, Evidence, Patch, Releases
 from hf_rocm_patches.hardware import is_installed
 from hf_rocm_patches.patches._calls import argument
+from hf_rocm_patches.patches._deepspeed_fp32 import communicate_in_fp32
 from hf_rocm_patches.patches.accelerate import ACCELERATE
 
 
 def set_mixed_precision(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     result = original(*args, **kwargs)
-    if argument(args, kwargs, 1, "mixed_precision") in ("bf16", "fp8"):  # DeepSpeed runs in bf16 under fp8 too.
-        from hf_rocm_patches.patches.accelerate._deepspeed_fp32 import communicate_in_fp32
-
+    # DeepSpeed runs in bf16 under fp8 too.
+    if argument(args, kwargs, 1, "mixed_precision") in ("bf16", "fp8"):
         communicate_in_fp32(argument(args, kwargs, 0, "self").deepspeed_config, PATCH.id)
     return result
 

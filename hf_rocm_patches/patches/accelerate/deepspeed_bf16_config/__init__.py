@@ -6,6 +6,7 @@ from typing import Any
 from hf_rocm_patches.engine import ROCM, Evidence, Patch, Releases
 from hf_rocm_patches.hardware import is_installed
 from hf_rocm_patches.patches._calls import argument
+from hf_rocm_patches.patches._deepspeed_fp32 import communicate_in_fp32
 from hf_rocm_patches.patches.accelerate import ACCELERATE
 
 
@@ -14,8 +15,6 @@ def process_config(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -
     config = getattr(argument(args, kwargs, 0, "self"), "deepspeed_config", None)
     processed = argument(args, kwargs, 3, "config")  # It calls itself for each section, while it iterates.
     if (processed is None or processed is config) and isinstance(config, dict) and _enables_bf16(config):
-        from hf_rocm_patches.patches.accelerate._deepspeed_fp32 import communicate_in_fp32
-
         communicate_in_fp32(config, PATCH.id)
     return result
 
