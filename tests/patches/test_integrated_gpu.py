@@ -207,14 +207,14 @@ def test_a_mapped_model_takes_the_inputs_that_it_takes_on_stock(gpus, route, inp
 
         with numbered_gpus():
             if route == "accelerate":
-                model = loaded()
+                model = loaded(device_map={"": 1})  # Pretended parameters cannot be moved.
                 model = dispatch_model(model, infer_auto_device_map(model))
             else:
                 model = loaded(device_map=route)
             logits = model.lm_head(torch.ones(1, 16, device=inputs))
             return logits.shape[1], {parameter.device.index for parameter in model.parameters()}
 
-    if route != "accelerate":  # There stock calls Module.to, which pretended tensors do not allow.
+    if route != "accelerate":  # There stock would move them.
         assert on(gpus, check, stock=True)[0][0] == 32
     assert on(gpus, check)[0] == (32, {gpus.index(RADEON)})
 

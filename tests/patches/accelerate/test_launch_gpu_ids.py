@@ -3,6 +3,7 @@ import logging
 import os
 import socket
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -115,6 +116,16 @@ def test_warns_on_any_node_where_the_ids_can_be_read_both_ways(python, variables
 def test_ranks_that_have_a_gpu_each_on_stock_are_not_made_to_share(python, ranks):
     assert python.call(changes, {"HIP": EIGHT}, "4,5", ranks=ranks)[0] == {}
     assert f"too few GPUs for {ranks} ranks" in python.output
+
+
+@pytest.mark.parametrize("variable", [CUDA, "ROCR_VISIBLE_DEVICES"])
+def test_a_script_that_chooses_its_own_gpus_under_rocr_is_not_overridden(python, variable):
+    def check():
+        Path("train.py").write_text(f"import os\nos.environ['{variable}'] = '0'\n")
+        return changes({"ROCR": EIGHT}, "0,1")
+
+    assert python.call(check) == [{}] * 3
+    assert f"{HIP}=0,1 would mend that" in python.output
 
 
 def test_warns_of_the_machines_numbers_under_rocr(python):

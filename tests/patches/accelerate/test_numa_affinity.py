@@ -1,6 +1,8 @@
 import builtins
+import importlib.util
 import logging
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import pytest
 
 import hf_rocm_patches
 from hf_rocm_patches.testing.simulation import fake_gpu, fake_sysfs, simulated
+from tests.support.interpreters import interpreter
 from tests.support.machines import ACCELERATE_SWEEP, accelerate_on_rocm, spelled_out
 
 PERMITTED = os.sched_getaffinity(0)
@@ -126,6 +129,18 @@ def test_a_second_call_may_move_to_the_other_socket(python):
 def test_verbose_still_lists_the_cpus(python, verbose, debug, said):
     python.call(lambda: two_sockets(ACCELERATE_DEBUG_MODE=debug) and bind(0, verbose=verbose))
     assert (f"accelerate.utils.environment:Process 0 runs on the CPUs [{FIRST}]" in python.output) is said
+
+
+def test_a_sites_own_binding_runs_as_it_is(tmp_path, rocm_torch):
+    """An edited copy of accelerate shadows the installed release."""
+    installed = Path(importlib.util.find_spec("accelerate").origin).parent
+    module = shutil.copytree(installed, tmp_path / "accelerate") / "utils/environment.py"
+    line = '    if verbose is None:\n        verbose = parse_flag_from_env("ACCELERATE_DEBUG_MODE", False)\n'
+    module.write_text(module.read_text().replace(line, "    return print('the site binds')\n"))
+
+    python = interpreter(preload=(), path=[tmp_path, rocm_torch])
+    assert python.call(lambda: two_sockets() and bind(4)) == PERMITTED
+    assert "the site binds" in python.output and "without the fix" in python.output
 
 
 def test_without_a_gpu_nothing_happens_as_in_stock(python):

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from hf_rocm_patches.engine import ROCM, Evidence, Patch, Releases, warn
+from hf_rocm_patches.engine import ROCM, Evidence, Patch, Releases, caution, warn
 from hf_rocm_patches.hardware.desktop import may_be_mixed_desktop, mixed_desktop
 from hf_rocm_patches.patches._calls import argument
 from hf_rocm_patches.patches.accelerate import ACCELERATE
@@ -29,7 +29,7 @@ def validate_launch_command(original: Callable[..., Any], /, *args: Any, **kwarg
         )
     elif rank_on_integrated < (asked or ranks):
         # Hiding it would renumber the others, under a script that may be choosing among them itself.
-        warn(
+        caution(
             PATCH.id,
             f"rank {rank_on_integrated} will take {desktop.integrated_gpu}, unless the script chooses otherwise. "
             f"To keep to {desktop.discrete_gpus}, start the job with {desktop.discrete_only}",

@@ -1,35 +1,58 @@
 """Turning `--gpu_ids` into visible-device variables, inside the GPUs that the launcher was given."""
 
 import itertools
+import linecache
 import re
 
-from hf_rocm_patches.engine import inform, warn_here
+from hf_rocm_patches.engine import caution, inform, warn_here
 from hf_rocm_patches.hardware.masks import CUDA, HIP, ROCR, hip_mask
 from hf_rocm_patches.patches.accelerate.launch_gpu_ids import PATCH
 
 
-def select_gpus(environment: dict[str, str], gpu_ids: str, *, ranks: str) -> None:
+def select_gpus(environment: dict[str, str], gpu_ids: str, *, ranks: str, script: str) -> None:
     variable, listed = hip_mask(environment) or (None, "")
-    if variable != HIP and ROCR not in environment:
-        return
-    chosen = _choose(gpu_ids, listed if variable == HIP else None, environment.get(ROCR))
-    # Under ROCR_ alone HIP obeys CUDA_, and only torch's count is wrong: not even that where every GPU is chosen.
-    if chosen and variable != HIP and len(chosen) == len(environment[ROCR].split(",")):
-        return
-    if chosen and (value := ",".join(chosen)) != environment.get(HIP):
-        if variable == HIP and ranks.isdecimal() and len(chosen) < min(int(ranks), len(_entries(listed))):
-            # RCCL refuses ranks that share a GPU. By default there is one for each GPU of the allocation.
-            _warn(
-                f"--gpu_ids {gpu_ids} names too few GPUs for {ranks} ranks, so the job keeps all of {HIP}={listed}. "
-                "To use fewer, lower --num_processes"
-            )
-        else:
-            environment[HIP] = environment[CUDA] = value
-            _warn(f"set {HIP}={value} for --gpu_ids {gpu_ids}")
-            return
-    if variable == HIP and environment.get(CUDA, environment[HIP]) != environment[HIP]:
+    if variable == HIP:
+        _narrow_allocation(environment, gpu_ids, listed, int(ranks) if ranks.isdecimal() else 1)
+    elif ROCR in environment:
+        _correct_count(environment, gpu_ids, script)
+
+
+def _narrow_allocation(environment: dict[str, str], gpu_ids: str, listed: str, ranks: int) -> None:
+    chosen = _choose(gpu_ids, listed, environment.get(ROCR))
+    if chosen and len(chosen) < min(ranks, len(_entries(listed))):
+        # RCCL refuses ranks that share a GPU. By default there is one for each GPU of the allocation.
+        _warn(
+            f"--gpu_ids {gpu_ids} names too few GPUs for {ranks} ranks, so the job keeps all of {HIP}={listed}. "
+            "To use fewer, lower --num_processes"
+        )
+    elif chosen and ",".join(chosen) != environment[HIP]:
+        _set_masks(environment, chosen, gpu_ids)
+    if environment.get(CUDA, environment[HIP]) != environment[HIP]:
         environment[CUDA] = environment[HIP]
         inform(PATCH.id, f"gave {CUDA}, which HIP ignores, the value of {HIP}, since Ray refuses two that differ")
+
+
+def _correct_count(environment: dict[str, str], gpu_ids: str, script: str) -> None:
+    """Under ROCR_ alone the job gets the right GPUs, but torch counts all of ROCR_ until HIP has started."""
+    chosen = _choose(gpu_ids, None, environment[ROCR])
+    if not chosen or len(chosen) == len(environment[ROCR].split(",")):
+        return
+    if _names_a_mask(script):
+        _warn(
+            f"torch may count all of {ROCR} despite --gpu_ids {gpu_ids}. {HIP}={','.join(chosen)} would mend that, "
+            f"but would override a choice of GPUs in {script}, so it is not set"
+        )
+    else:
+        _set_masks(environment, chosen, gpu_ids)
+
+
+def _names_a_mask(script: str) -> bool:
+    return any(CUDA in line or ROCR in line for line in linecache.getlines(script))
+
+
+def _set_masks(environment: dict[str, str], chosen: list[str], gpu_ids: str) -> None:
+    environment[HIP] = environment[CUDA] = ",".join(chosen)
+    warn_here(PATCH.id, f"set {HIP}={environment[HIP]} for --gpu_ids {gpu_ids}. It takes the place of {CUDA}")
 
 
 def _choose(gpu_ids: str, hip: str | None, rocr: str | None) -> list[str] | None:
@@ -83,7 +106,7 @@ def _warn_of_two_readings(option: str, allocation: str, *, taken: list[str], oth
 
 
 def _warn(message: str) -> None:
-    warn_here(PATCH.id, message)  # Each node's launcher has an allocation of its own.
+    caution(PATCH.id, message, here=True)  # Each node's launcher has an allocation of its own.
 
 
 def _is_id(entry: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import torch.multiprocessing
 from torch.distributed.launcher import api
 
-from hf_rocm_patches.engine import inform, swapped, warn_here
+from hf_rocm_patches.engine import caution, inform, swapped, warn_here
 from hf_rocm_patches.hardware import hip_has_started, visible_gpus
 from hf_rocm_patches.patches._calls import argument
 from hf_rocm_patches.patches.accelerate.notebook_spawn import PATCH_ID
@@ -85,7 +85,8 @@ def _own_entry(function: Any, args: tuple[Any, ...], *, upstream_forks: bool) ->
     try:
         parcel = pack(function, args, ())
     except pickle.PicklingError as error:  # Ranks that keep to the CPU work as they are.
-        warn_here(PATCH_ID, f"HIP has started, so forked ranks cannot use a GPU, but they are forked because {error}")
+        message = f"HIP has started, so forked ranks cannot use a GPU, but they are forked because {error}"
+        caution(PATCH_ID, message, here=True)
         return None
     warn_here(
         PATCH_ID,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
-from hf_rocm_patches.engine import ROCM, Evidence, Patch, Releases, warn_here
+from hf_rocm_patches.engine import ROCM, Evidence, Patch, Releases, caution, may_bypass
 from hf_rocm_patches.patches._calls import argument, fits
 from hf_rocm_patches.patches.accelerate import ACCELERATE
 
@@ -16,12 +16,14 @@ def bind_next_to_gpu(original: Callable[..., Any], /, *args: Any, **kwargs: Any)
     from accelerate.utils import parse_flag_from_env
 
     rank, verbose = argument(args, kwargs, 0, "local_process_index"), argument(args, kwargs, 1, "verbose")
-    if not (isinstance(rank, Integral) and fits(original, args, kwargs) and torch.cuda.is_available()):
+    if not (
+        isinstance(rank, Integral) and fits(original, args, kwargs) and torch.cuda.is_available() and may_bypass(PATCH)
+    ):
         return original(*args, **kwargs)
     from hf_rocm_patches.patches.accelerate.numa_affinity.binding import bind
 
     if why_not := bind(int(rank)):
-        warn_here(PATCH.id, f"local rank {rank} keeps its CPUs: {why_not}")
+        caution(PATCH.id, f"local rank {rank} keeps its CPUs: {why_not}", here=True)
     elif parse_flag_from_env("ACCELERATE_DEBUG_MODE") if verbose is None else verbose:
         logger = logging.getLogger("accelerate.utils.environment")
         logger.info("Process %s runs on the CPUs %s", rank, sorted(os.sched_getaffinity(0)))
@@ -37,6 +39,7 @@ PATCH = Patch(
         "accelerate.state:PartialState.set_device",
         "accelerate.utils.environment:parse_flag_from_env",
     ),
+    bypasses=True,
     needs=ROCM,
     evidence=Evidence.SIMULATED,
     when="with --enable_cpu_affinity",

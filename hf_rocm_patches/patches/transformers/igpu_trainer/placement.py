@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from hf_rocm_patches.engine import warn
+from hf_rocm_patches.engine import caution, warn
 from hf_rocm_patches.hardware.desktop import Desktop, mixed_desktop
 from hf_rocm_patches.patches.transformers.igpu_trainer import PATCH
 
@@ -70,7 +70,7 @@ def _script_has_chosen(model: Any, desktop: Desktop) -> bool:
         torch.cuda.memory_allocated(0) > 0 or any(parameter.device == _FIRST_GPU for parameter in parameters)
     )
     if in_use:
-        warn(
+        caution(
             PATCH.id,
             f"the script has put tensors on {desktop.integrated_gpu}, so Trainer keeps its own choice of GPUs and of "
             f"batch. To train on {desktop.discrete_gpus}, start the job with {desktop.discrete_only}",
