@@ -77,6 +77,7 @@ BITSANDBYTES_LIBRARY_MISSING = Problem(
         "from source, and set BNB_ROCM_VERSION to the number in the built library's name.",
         command=_UPGRADE,
     ),
+    mended_by=("bnb-rocm-library", "bnb-torch-fallback"),
     sources=documented(
         "bitsandbytes-foundation/bitsandbytes/blob/main/bitsandbytes/cextension.py",
         "bitsandbytes-foundation/bitsandbytes#1212",
@@ -94,8 +95,8 @@ BITSANDBYTES_NEEDS_ROCMINFO = Problem(
     ),
     when="where ROCm's tools are not on PATH, as in slim containers and on Windows",
     cause="bitsandbytes runs rocminfo, or hipinfo on Windows, to learn the GPU's architecture, and that failed.",
-    remedy="Put the folder that holds ROCm's tools on PATH. With 0.49, the patch `bnb-warp-size` supplies the warp "
-    "size.",
+    remedy="Put the folder that holds ROCm's tools on PATH. With 0.49.0 and 0.49.1, the patch `bnb-warp-size` lets a "
+    "Radeon do without.",
     mended_by=("bnb-warp-size",),
     sources=documented("bitsandbytes-foundation/bitsandbytes#1444"),
 )

@@ -355,5 +355,6 @@ EXTENSION_LACKS_KERNELS = Problem(
         "GPU_ARCHS, and bitsandbytes takes -DBNB_ROCM_ARCH.",
         variables=_architecture_variables(setup),
     ),
+    mended_by=("bnb-torch-fallback",),
     sources=reported("unslothai/unsloth#3526", "ROCm/bitsandbytes#64"),
 )

@@ -96,6 +96,7 @@ def attach_torch() -> None:
     import torch
 
     def index_of(device: Any) -> int:
+        device = getattr(device, "idx", device)  # bitsandbytes passes a `torch.cuda.device`.
         index = device if device is None or isinstance(device, int) else torch.device(device).index
         return current_device() if index is None else index
 

@@ -1,10 +1,13 @@
 """bitsandbytes' GPU backend without a GPU: its Python runs as it is, and its native library only records calls."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from hf_rocm_patches.engine import swapped
+from hf_rocm_patches.patches.bitsandbytes._library import file_of
 from hf_rocm_patches.testing.simulation import simulated
 
 _launched: list[str] = []
@@ -28,13 +31,31 @@ def import_on_fake_gpu() -> str | None:
     load = ctypes.cdll.LoadLibrary
 
     def load_or_record(path: str) -> object:
-        return _RecordingLibrary(path) if Path(path).name.startswith("libbitsandbytes") else load(path)
+        return _RecordingLibrary(path) if Path(path).name.startswith("libbitsandbytes_rocm") else load(path)
 
     torch._C._cuda_getCurrentRawStream = lambda _: 0
     with swapped(ctypes.cdll, "LoadLibrary", load_or_record):
         from bitsandbytes import cextension
     simulated.append("the launch of bitsandbytes' kernels")
-    return Path(cextension.lib._lib._name).name if cextension.lib.compiled_with_cuda else None
+    return file_of(cextension.lib).name if cextension.lib.compiled_with_cuda else None
+
+
+@contextmanager
+def on_the_gpu_backend() -> Iterator[list[str]]:
+    """Inside the block, bitsandbytes' operators take CPU tensors for the GPU's. Yields the native functions called."""
+    import torch
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class GpuBackend(TorchDispatchMode):
+        def __torch_dispatch__(self, operator: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if operator.namespace != "bitsandbytes":
+                return operator(*args, **kwargs or {})
+            with self:
+                return operator.redispatch(torch.DispatchKeySet(torch.DispatchKey.CUDA), *args, **kwargs or {})
+
+    _launched.clear()
+    with GpuBackend():
+        yield _launched
 
 
 def kernels_for(rows: int) -> list[str]:
@@ -43,7 +64,6 @@ def kernels_for(rows: int) -> list[str]:
 
     inputs = torch.zeros(rows, 64, dtype=torch.bfloat16)
     weight, scales = torch.zeros(64 * 32, 1, dtype=torch.uint8), torch.ones(64)
-    gpu = torch.DispatchKeySet(torch.DispatchKey.CUDA)
-    _launched.clear()
-    torch.ops.bitsandbytes.gemm_4bit.default.redispatch(gpu, inputs, weight, (64, 64), scales, 64, "nf4")
-    return list(_launched)
+    with on_the_gpu_backend() as launched:
+        torch.ops.bitsandbytes.gemm_4bit(inputs, weight, (64, 64), scales, 64, "nf4")
+    return list(launched)

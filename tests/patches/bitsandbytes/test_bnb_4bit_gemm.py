@@ -14,7 +14,7 @@ FUSED, UNFUSED = ["cgemm_4bit_bf16"], ["cdequantize_blockwise_bf16_nf4"]
 
 @pytest.fixture
 def python(rocm_torch):
-    return interpreter(preload=("torch._dynamo",), path=[rocm_torch])
+    return interpreter(preload=("torch._dynamo",), path=[rocm_torch], HF_ROCM_PATCHES_DISABLE="bnb-torch-fallback")
 
 
 def start(architecture="gfx1100", hip="6.4.43484", override=None):

@@ -4,7 +4,6 @@ import pytest
 
 import hf_rocm_patches
 from hf_rocm_patches.patches.bitsandbytes._reproduction import import_on_fake_gpu
-from hf_rocm_patches.patches.bitsandbytes.bnb_rocm_library import nearest
 from hf_rocm_patches.patches.bitsandbytes.bnb_rocm_library.reproducer import ship_only
 from hf_rocm_patches.testing import TORCH, fake_gpu, fake_rocm_build
 from tests.support.gpu_identities import listen
@@ -32,7 +31,7 @@ def load(hip, shipped=None, **variables):
     [
         ("7.13.26154", None, "72"),
         ("7.3.0", None, "72"),
-        ("6.1.40091-a8dbc0c19", None, "62"),
+        ("7.13.26154", ["64", "79", "710", "714"], "710"),
         ("7.13.26154", ["72", "713", "714"], "713"),
     ],
 )
@@ -47,6 +46,8 @@ def test_a_missing_library_gives_way_to_the_nearest(hip, shipped, expected):
         ("7.13.26154", ["72", "83"], {}, "libbitsandbytes_rocm83.so"),  # The link that reports advise.
         ("7.13.26154", None, {"BNB_ROCM_VERSION": "71"}, None),
         ("8.0.0", None, {}, None),
+        ("6.1.40091-a8dbc0c19", None, {}, None),  # It would crash on the compressed kernels of the library for 6.2.
+        ("7.0.51831", ["71", "72"], {}, None),
         ("7.13.26154", [], {}, None),
     ],
 )
@@ -65,24 +66,3 @@ def test_the_optimizers_and_the_diagnostics_get_that_library_too():
         return path.name, {status.id: status.state for status in hf_rocm_patches.status()}[ID]
 
     assert old().call(ask) == ("libbitsandbytes_rocm72.so", "active")
-
-
-def test_the_choice_is_that_of_0_50():
-    def compare():
-        import itertools
-        from pathlib import Path
-
-        from bitsandbytes import cextension, cuda_specs
-
-        fake_rocm_build()
-        hips = [(6, 0), (6, 3), (6, 5), (7, 0), (7, 2), (7, 9), (7, 10), (7, 13), (7, 15), (8, 0)]
-        for shipped in itertools.combinations(["62", "64", "70", "72", "710", "714"], 3):
-            cextension.PACKAGE_DIR = folder = Path("-".join(shipped))
-            folder.mkdir()
-            for number in shipped:
-                (folder / f"libbitsandbytes_rocm{number}.so").touch()
-            for hip in hips:
-                path = cextension.get_cuda_bnb_library_path(cuda_specs.CUDASpecs((9, 4), "none", hip))
-                assert path.name == f"libbitsandbytes_rocm{nearest(list(shipped), *hip) or 'none'}.so"
-
-    interpreter().call(compare)

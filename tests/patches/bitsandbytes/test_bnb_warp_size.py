@@ -10,8 +10,10 @@ from hf_rocm_patches.testing import TORCH, fake_gpu
 from tests.support.gpu_identities import UNKNOWN, listen
 from tests.support.interpreters import interpreter
 
+SAYS_32, SAYS_64 = "Wavefront Size: 32(0x20)", "Wavefront Size: 64(0x40)"
 
-def import_with(gpus, rocminfo=None):
+
+def import_with(gpus, rocminfo):
     import torch
 
     fake_gpu(gpus[0], count=len(gpus))
@@ -22,38 +24,37 @@ def import_with(gpus, rocminfo=None):
         Path("rocminfo").chmod(0o755)
     said = listen("bnb-warp-size")
     import_on_fake_gpu()
-    from bitsandbytes.backends.cuda import ops
+    from bitsandbytes.nn import Params4bit
 
-    return 64 if ops.ROCM_WARP_SIZE_64 else 32, said()
+    default = Params4bit(torch.zeros(64)).blocksize
+    try:
+        quantize(64)
+    except RuntimeError:
+        return "refused", default, said()
+    return "accepted", default, said()
 
 
 @pytest.mark.parametrize(
     ("gpus", "rocminfo", "expected"),
     [
-        (["gfx1100"], None, (32, ["INFO"])),
-        (["gfx1036", "gfx1201"], None, (32, ["INFO"])),
-        (["gfx1250"], None, (32, ["INFO"])),
-        (["gfx1100"], "ROCk module is NOT loaded", (32, ["INFO"])),
-        (["gfx90a"], "Wavefront Size: 32(0x20)", (64, ["INFO"])),  # It lists a hidden GPU first.
-        (["gfx1100"], "Wavefront Size: 32(0x20)", (32, [])),
-        (["gfx90a"], None, (64, [])),
-        (["gfx1100", "gfx90a"], None, (64, [])),
-        (["gfx1100", UNKNOWN], None, (64, [])),
-        ([UNKNOWN], "Wavefront Size: 32(0x20)", (32, [])),
+        (["gfx1100"], None, ("accepted", 128, ["INFO"])),
+        (["gfx1100", "gfx1201"], None, ("accepted", 128, ["INFO"])),
+        (["gfx1100"], SAYS_64, ("accepted", 128, ["INFO"])),  # It lists a hidden GPU first.
+        (["gfx1100"], SAYS_32, ("accepted", 64, [])),
+        (["gfx90a"], SAYS_32, ("accepted", 64, [])),
+        (["gfx90a"], None, ("refused", 128, [])),
+        (["gfx1100", "gfx90a"], None, ("refused", 128, [])),
+        (["gfx1100", UNKNOWN], None, ("refused", 128, [])),
     ],
 )
-def test_the_visible_gpus_decide_where_they_are_known_and_agree(gpus, rocminfo, expected):
-    assert interpreter("bitsandbytes==0.49.2", preload=TORCH).call(import_with, gpus, rocminfo) == expected
+def test_radeons_accept_blocks_of_64_and_the_default_stays_stocks(gpus, rocminfo, expected):
+    assert interpreter("bitsandbytes==0.49.1", preload=TORCH).call(import_with, gpus, rocminfo) == expected
 
 
-@pytest.mark.slow
-def test_0_49_1_then_takes_the_block_size_of_published_checkpoints():
-    def default_block_size():
-        import_with(["gfx1100"])
-        import torch
-        from bitsandbytes.nn import Params4bit
+def test_blocks_of_32_stay_refused_since_0_49_2_launches_no_kernel_for_them():
+    def check():
+        import_with(["gfx1100"], None)
+        with pytest.raises(RuntimeError, match="Expected cond to be True"):
+            quantize(32)
 
-        quantize(64)
-        return Params4bit(torch.zeros(64)).blocksize
-
-    assert interpreter("bitsandbytes==0.49.1", preload=TORCH).call(default_block_size) == 64
+    interpreter("bitsandbytes==0.49.2", preload=TORCH).call(check)

@@ -1,8 +1,6 @@
 """The fused 4-bit kernel in bitsandbytes' ROCm 6.4 library is miscompiled, and computes wrong numbers."""
 
 import functools
-import os
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,18 +8,20 @@ from hf_rocm_patches.engine import ROCM, Binding, Carry, Evidence, Patch, Releas
 from hf_rocm_patches.hardware import device_architecture
 from hf_rocm_patches.patches._calls import argument
 from hf_rocm_patches.patches.bitsandbytes import BITSANDBYTES
+from hf_rocm_patches.patches.bitsandbytes._library import file_of, loaded_library, why_unusable
 
 
 def use_fused_kernel(original: Callable[..., bool], /, *args: Any, **kwargs: Any) -> bool:
     if not original(*args, **kwargs):
         return False
-    library = sys.modules["bitsandbytes.cextension"].lib
-    return not _avoids_fused_kernel(library, argument(args, kwargs, 0, "device_index"))
+    return not _avoids_fused_kernel(loaded_library(), argument(args, kwargs, 0, "device_index"))
 
 
 @functools.cache  # Asked for every layer of every decoded token.
 def _avoids_fused_kernel(library: Any, device_index: int | None) -> bool:
-    if not is_miscompiled(library) or (architecture := device_architecture(device_index)) is None:
+    if not is_miscompiled(library) or why_unusable(device_index):
+        return False
+    if (architecture := device_architecture(device_index)) is None:
         return False
     warn(
         PATCH.id,
@@ -33,9 +33,7 @@ def _avoids_fused_kernel(library: Any, device_index: int | None) -> bool:
 
 def is_miscompiled(library: Any) -> bool:
     """By its file, not torch's ROCm release: BNB_ROCM_VERSION overrides that, and a near build may stand in."""
-    # The stand-in for a library that failed to load answers every getattr.
-    name = getattr(vars(library).get("_lib"), "_name", "")
-    return os.path.splitext(os.path.basename(name))[0] == "libbitsandbytes_rocm64"
+    return file_of(library).stem == "libbitsandbytes_rocm64"
 
 
 PATCH = Patch(

@@ -27,10 +27,9 @@ def get_cuda_version_string(original: Callable[..., str | None], /, *args: objec
 
 
 def nearest(shipped: list[str], major: int, minor: int) -> str | None:
-    """As 0.50 chooses: within the major release, the newest that is not newer than HIP, or else the oldest."""
-    by_minor = {int(number[1:]): number for number in shipped if int(number[0]) == major}
-    not_newer = [candidate for candidate in by_minor if candidate <= minor]
-    return by_minor[max(not_newer, default=min(by_minor))] if by_minor else None
+    """Within the major release, the newest that is not newer than HIP. A newer one can crash it."""
+    fitting = [number for number in shipped if int(number[0]) == major and int(number[1:]) <= minor]
+    return max(fitting, key=int, default=None)
 
 
 def _shipped() -> list[str]:

@@ -1,9 +1,6 @@
-"""Without rocminfo, bitsandbytes refuses on a Radeon the smallest block size that it has a kernel for."""
+"""Without rocminfo, bitsandbytes refuses on a Radeon the block size of nearly every 4-bit checkpoint."""
 
 import os
-from importlib import metadata
-
-from packaging.version import Version
 
 from hf_rocm_patches.patches.bitsandbytes._reproduction import import_on_fake_gpu
 from hf_rocm_patches.testing import TORCH, CannotRun, Reproducer, bug_raises, simulated
@@ -30,10 +27,9 @@ def run() -> str:
         import bitsandbytes  # noqa: F401 - it registers the operator
     elif import_on_fake_gpu() is None:
         raise CannotRun("this build of bitsandbytes has no library for the simulated ROCm release")
-    blocksize = 64 if Version(metadata.version("bitsandbytes")) < Version("0.49.2") else 32
     with bug_raises(RuntimeError, "Expected cond to be True", observed="failure"):
-        quantize(blocksize, gpu.device)
-    return f"on {gpu.name} without rocminfo, a block size of {blocksize} is accepted"
+        quantize(64, gpu.device)
+    return f"on {gpu.name} without rocminfo, a block size of 64 is accepted"
 
 
 REPRODUCER = Reproducer(run=run, alongside=("bnb-rocm-library",), preload=TORCH, side_by_side=True)
