@@ -8,6 +8,7 @@ from typing import NamedTuple
 from hf_rocm_patches.hardware.sysroot import read_bytes, rooted
 
 MOUNTS = "proc/mounts"
+_TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
 _NETWORKED = {
     *("nfs", "nfs4", "lustre", "ceph", "cifs", "smb3", "afs", "coda", "ocfs2"),
     *("gpfs", "beegfs", "panfs", "wekafs", "dvs"),
@@ -37,8 +38,16 @@ def is_networked(folder: Path, known: Mapping[str, Mount]) -> bool:
     return file_system_of(folder, known) in _NETWORKED
 
 
+def local_folders(first: Path) -> list[Path]:
+    """The places for a job's own files on this node that this user can write, in order of preference."""
+    folders, known = dict.fromkeys(Path(os.path.realpath(name)) for name in (first, *_TEMPORARY)), mounts()
+    return [
+        folder for folder in folders if os.path.isdir(folder) and can_write(folder) and not is_networked(folder, known)
+    ]
+
+
 def can_write(folder: Path) -> bool:
-    """Whether it can be written or made."""
-    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    """Whether it can be written or made. Nothing can be made through a link that leads nowhere."""
+    nearest = Path(os.path.realpath(next(path for path in (folder, *folder.parents) if os.path.lexists(path))))
     is_kernels = nearest.parts[1:2] in (("proc",), ("sys",))  # access() says yes to root, who can make nothing there.
-    return nearest.is_dir() and not is_kernels and os.access(nearest, os.W_OK | os.X_OK)
+    return os.path.isdir(nearest) and not is_kernels and os.access(nearest, os.W_OK | os.X_OK)

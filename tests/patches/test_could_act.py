@@ -95,6 +95,13 @@ def test_an_ordinary_torch_gives_the_same_answers_before_and_after_its_import(sy
 
 def test_the_carry_rules():
     rules = {rule: {patch.id for patch in patches() if patch.carry is rule} for rule in (Carry.GUARD, Carry.NEVER)}
-    others = {"flash-attn-fallback", "miopen-cache", "miopen-cache-network", "trl-hopper", "windows-warmup"}
+    others = {
+        "flash-attn-fallback",
+        "miopen-cache",
+        "miopen-cache-network",
+        "miopen-find-fast",
+        "trl-hopper",
+        "windows-warmup",
+    }
     assert rules[Carry.GUARD] == NO_DISTRIBUTED | TORCHAO_NO_DISTRIBUTED | others
     assert rules[Carry.NEVER] >= {"apu-no-mmap", "megatron-wgrad-fusion", "moe-grouped-mm", "unsloth-gemma3-gfx1153"}

@@ -34,6 +34,7 @@ OWN = {
     "old-libstdcxx": "ImportError: libstdc++.so.6: version `GLIBCXX_3.4.32' not found (required by /l/libamdhip64.so)",
     "executable-stack": "ImportError: libhiprtc.so: cannot enable executable stack as shared object requires",
     "rocm-toolchain-missing": "OSError: ROCM_HOME environment variable is not set. Please set it to your ROCm install",
+    "temporary-folder-unusable": "MIOpen Error: Error creating file </tmp/miopen-lockfiles/a.lock> for locking.",
     "miopen-cache-unusable": "MIOpen Error: Internal error while accessing SQLite database: locking protocol",
     "miopen-database-outdated": "MIOpen Error: Internal error while accessing SQLite database: no such table: perf_db",
     "miopen-cannot-compile": "MIOpen(HIP): Error [BuildHip] HIPRTC status = HIPRTC_ERROR_COMPILATION (6), source file",

@@ -1,21 +1,51 @@
-"""MIOpen keeps its databases under the home folder, and fails at the first convolution where it cannot write there."""
+"""MIOpen keeps files under the home and the temporary folder, and fails at the first convolution where it may not."""
 
+import contextlib
+import os
+import sys
 from pathlib import Path
 
-from hf_rocm_patches.engine import ROCM, Carry, Evidence, Patch, Releases, warn
-from hf_rocm_patches.hardware.storage import can_write
+from hf_rocm_patches.engine import ROCM, Carry, Evidence, Patch, Releases, inform, warn, warn_here
+from hf_rocm_patches.hardware.miopen import obstacle, temporary_folder
+from hf_rocm_patches.hardware.storage import can_write, mounts
 from hf_rocm_patches.patches.torch import TORCH
-from hf_rocm_patches.patches.torch._miopen_folders import move_folders, unfit_folders
+from hf_rocm_patches.patches.torch._miopen_folders import move_folders, unset_variables
+
+_TMP = Path("/tmp")
 
 
-def move_unwritable_folders() -> None:
-    if moved := move_folders(PATCH.id, _is_unwritable):
-        message = "MIOpen cannot write to {}, so now {}. To keep its tuned kernels for later jobs, name lasting folders"
-        warn(PATCH.id, message.format(*moved))
+def move_unusable_folders() -> None:
+    if _lacks_temporary_folder():  # First, since MIOpen may keep its databases there too.
+        _move_temporary_folder()
+    if (obstacles := _obstacles()) and (settings := move_folders(PATCH.id, obstacles)):
+        _say(list(obstacles.values()), settings, "To keep its kernels for later jobs, name lasting folders")
 
 
-def _is_unwritable(folder: Path, _mounts: object) -> bool:
-    return not can_write(folder)
+def _move_temporary_folder() -> None:
+    import tempfile
+
+    with contextlib.suppress(FileNotFoundError):  # Where it has no folder at all, it gets ours.
+        tempfile.gettempdir()  # It remembers its answer, so Python's own files stay where they would have been.
+    if settings := move_folders(PATCH.id, ["TMPDIR"]):
+        _say([_TMP], settings, "If that is too small for ROCm's compiler, name a larger folder")
+
+
+def _say(paths: list[Path], settings: str, advice: str) -> None:
+    if "--multiprocessing-fork" in sys.orig_argv:  # Such as a DataLoader's worker, whose parent has warned.
+        say = inform
+    else:  # What another user left in the temporary folder may be on this node alone.
+        say = warn_here if any(temporary_folder() in path.parents for path in paths) else warn
+    say(PATCH.id, f"MIOpen cannot write to {' and '.join(map(str, paths))}, so now {settings}. {advice}")
+
+
+def _lacks_temporary_folder() -> bool:
+    is_default = sys.platform == "linux" and not os.environ.get("TMPDIR") and temporary_folder() == _TMP
+    return is_default and not (os.path.isdir(_TMP) and can_write(_TMP))
+
+
+def _obstacles() -> dict[str, Path]:
+    known = mounts()
+    return {variable: path for variable in unset_variables() if (path := obstacle(variable, known))}
 
 
 PATCH = Patch(
@@ -25,13 +55,13 @@ PATCH = Patch(
     releases=Releases(since="2.4.0", tested_through="2.16.0"),
     carry=Carry.GUARD,
     needs=ROCM,
-    evidence=Evidence.REPORTED,
-    could_act=lambda: bool(unfit_folders(_is_unwritable)),
-    when="on Linux, where MIOpen's folder cannot be written and neither of its variables is set",
-    symptom="In a read-only container, or under a user without a home, the first convolution fails with "
-    "`miopenStatusInternalError` or a `filesystem error`.",
-    cause="MIOpen stores the kernels that it compiles in `~/.cache/miopen`, and its tuning results in "
-    "`~/.config/miopen`. It has no fallback for a folder that it cannot write.",
+    evidence=Evidence.REPRODUCED,
+    could_act=lambda: _lacks_temporary_folder() or bool(_obstacles()),
+    when="on Linux, where MIOpen cannot write to a folder or a database, and no variable has chosen that folder",
+    symptom="In a read-only container, under a user without a home, or after another user's job, the first convolution "
+    "fails with `miopenStatusInternalError`, `miopenStatusUnknownError` or a `filesystem error`.",
+    cause="MIOpen stores the kernels that it compiles in `~/.cache/miopen`, its tuning results in `~/.config/miopen`, "
+    "and locks in `/tmp`. It has no fallback for a folder or a file that it cannot write.",
     upstream="https://github.com/ROCm/rocm-libraries/blob/develop/projects/miopen/src/binary_cache.cpp",
-    on_import=move_unwritable_folders,
+    on_import=move_unusable_folders,
 )
