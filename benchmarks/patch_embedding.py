@@ -56,7 +56,7 @@ def main() -> None:
             torch.backends.cudnn.allow_tf32 = tf32
             convolution = nn.Conv3d(3, width, kernel, kernel, bias=bias, device="cuda", dtype=dtype)
             product = copy.deepcopy(convolution)
-            use_matrix_product(product)
+            use_matrix_product(product, "conv3d-patch-embedding")
             layers: list[nn.Module] = [convolution, product]
             pixels = torch.randn(shape, device="cuda", dtype=dtype)
             with torch.no_grad():

@@ -13,3 +13,11 @@ def compile_time_constant(function: F) -> F:
     """
     vars(function)["_dynamo_marked_constant"] = True
     return function
+
+
+@compile_time_constant
+def is_exporting() -> bool:
+    import torch
+
+    # Not traced: older dynamo takes every compilation for an export.
+    return getattr(torch.compiler, "is_exporting", bool)()

@@ -1,9 +1,13 @@
 """A Conv3d whose stride equals its kernel, computed on the GPU as the matrix product that it is."""
 
-from types import MethodType
+import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from hf_rocm_patches.engine import inform
+from hf_rocm_patches.patches._compiling import compile_time_constant, is_exporting
 
 
 def is_patch_embedding(module: object) -> bool:
@@ -11,42 +15,55 @@ def is_patch_embedding(module: object) -> bool:
     return isinstance(module, nn.Conv3d) and _tiles_its_input(module) and tuple(module.kernel_size) != (1, 1, 1)
 
 
-def use_matrix_product(module: object) -> bool:
-    """Change how this one layer convolves, and nothing else about it. False where that is not torch's to begin with."""
-    if (
-        not isinstance(module, nn.Conv3d)
-        or getattr(module._conv_forward, "__func__", None) is not nn.Conv3d._conv_forward
-    ):
-        return False
-    # deepcopy keeps a bound method. pickle stores only its name, so a saved model gets torch's and loads without us.
-    vars(module)["_conv_forward"] = MethodType(_conv_forward, module)
-    return True
+def use_matrix_product(module: object, patch_id: str) -> None:
+    """Change how this one layer convolves, and nothing else about it."""
+    if isinstance(module, nn.Conv3d) and "_conv_forward" not in vars(module):
+        vars(module)["_conv_forward"] = _ConvForward(module, patch_id)
 
 
 def uses_matrix_product(module: object) -> bool:
-    return getattr(getattr(module, "_conv_forward", None), "__func__", None) is _conv_forward
+    return isinstance(getattr(module, "_conv_forward", None), _ConvForward)
 
 
-def _conv_forward(self: nn.Conv3d, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    tensors = [input, weight] if bias is None else [input, weight, bias]
-    # A trace would warn of each look at a shape, and then fit only some sizes of input.
-    is_concerned = not torch.jit.is_tracing() and _are_plain_gpu_tensors(tensors)
-    if is_concerned and _tiles_its_input(self) and _shapes_fit(self, input, weight, bias):
-        return _matrix_product(input, weight, bias)
-    return type(self)._conv_forward(self, input, weight, bias)  # Wrong calls too, which get torch's own errors.
+class _ConvForward:
+    """Stands for a layer's method. A copy of the layer keeps it, and every pickler stores torch's own in its place."""
+
+    def __init__(self, layer: nn.Conv3d, patch_id: str) -> None:
+        self._layer, self._patch_id = layer, patch_id
+
+    def __call__(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        layer, tensors = self._layer, [input, weight] if bias is None else [input, weight, bias]
+        # What is traced or exported runs elsewhere too, and must be the same as without this package.
+        is_concerned = not (torch.jit.is_tracing() or is_exporting()) and _are_plain_gpu_tensors(tensors)
+        is_product = is_concerned and _tiles_its_input(layer) and _shapes_fit(layer, input, weight, bias)
+        if is_product and _may_replace(type(layer), self._patch_id):
+            return _matrix_product(input, weight, bias)
+        return type(layer)._conv_forward(layer, input, weight, bias)  # Wrong calls too, which get torch's own errors.
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_ConvForward":
+        return _ConvForward(copy.deepcopy(self._layer, memo), self._patch_id)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._layer, "_conv_forward")  # Run while the layer is still empty, so its class answers.
+
+
+@compile_time_constant
+def _may_replace(layer_class: type[nn.Conv3d], patch_id: str) -> bool:
+    """Not where a subclass or the program has put its own code in the place of torch's."""
+    is_torchs = getattr(layer_class._conv_forward, "__globals__", None) is vars(nn.modules.conv)
+    if is_torchs and nn.functional.conv3d is torch.conv3d:
+        inform(patch_id, "on the GPU, a Conv3d patch embedding runs as a matrix product, which rounds differently")
+        return True
+    return False
 
 
 def _matrix_product(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    *batch, channels, _, _, _ = input.shape
-    depth, height, width = weight.shape[2:]
-    for axis, step in ((-3, depth), (-2, height), (-1, width)):
-        if left_over := input.shape[axis] % step:
-            input = input.narrow(axis, 0, input.shape[axis] - left_over)
-    frames, rows, columns = input.shape[-3] // depth, input.shape[-2] // height, input.shape[-1] // width
-    grid = input.reshape(-1, channels, frames, depth, rows, height, columns, width)
-    patches = grid.permute(0, 2, 4, 6, 1, 3, 5, 7).reshape(-1, channels * depth * height * width)
-    embedded = nn.functional.linear(patches, weight.flatten(1), bias)
-    output = embedded.view(*batch, frames, rows, columns, weight.shape[0]).movedim(-1, -4)
+    # No branch or view may depend on whether the patches fill the input: torch.compile would hold dynamic sizes to it.
+    windows = input
+    for axis, step in enumerate(weight.shape[2:], start=input.dim() - 3):
+        windows = windows.unfold(axis, step, step)
+    patches = windows.movedim(-7, -4).clone(memory_format=torch.contiguous_format).flatten(-4)
+    output = nn.functional.linear(patches, weight.flatten(1), bias).movedim(-1, -4)
     # Like a convolution's result, it is no view: FSDP2 loses its hook on a view that is then changed in place.
     return output.clone(memory_format=torch.contiguous_format)
 

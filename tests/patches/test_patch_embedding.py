@@ -1,7 +1,9 @@
 """conv3d-patch-embedding and conv3d-lora. For real numbers, the CPU stands in for the GPU."""
 
 import copy
+import functools
 import importlib
+import pickle
 import random
 import re
 import warnings
@@ -16,12 +18,13 @@ from hf_rocm_patches.testing import run_ranks
 from hf_rocm_patches.testing.gpu_tensors import pretend_gpu_tensors
 from tests.support.gpu_identities import TORCH, listen
 from tests.support.interpreters import interpreter, run_python
+from tests.support.moe import compiled
 
 
 @pytest.fixture
 def python():
     rocm = "hf_rocm_patches.testing.simulation:fake_rocm_build"
-    return interpreter(preload=(*TORCH, rocm, "transformers.models.qwen2_vl.modeling_qwen2_vl", "peft"))
+    return interpreter("dill", preload=(*TORCH, rocm, "transformers.models.qwen2_vl.modeling_qwen2_vl", "peft"))
 
 
 def take_the_cpu_for_a_gpu():
@@ -126,13 +129,9 @@ def test_any_other_convolution_is_left_alone(python):
         import torch
         from torch.nn import Conv2d, Conv3d, ConvTranspose3d
 
-        class OwnWay(Conv3d):
-            def _conv_forward(self, *args):
-                return super()._conv_forward(*args)
-
         take_the_cpu_for_a_gpu()
         others = [Conv3d(2, 2, 2, 1), Conv3d(2, 2, 2, (2, 2, 3)), Conv3d(2, 2, 1), Conv3d(2, 2, 2, 2, padding=1)]
-        others += [Conv3d(2, 2, 2, 2, dilation=2), Conv3d(2, 2, 2, 2, groups=2), OwnWay(2, 2, 2, 2)]
+        others += [Conv3d(2, 2, 2, 2, dilation=2), Conv3d(2, 2, 2, 2, groups=2)]
         others += [Conv2d(2, 2, 2, 2), ConvTranspose3d(2, 2, 2, 2)]
         for layer in [*map(in_a_model, others), Conv3d(2, 2, 2, 2)]:  # The last is in no model.
             assert "_conv_forward" not in vars(layer), layer
@@ -141,6 +140,22 @@ def test_any_other_convolution_is_left_alone(python):
         assert overlapping(torch.ones(1, 2, 4, 4, 4)).shape == (1, 2, 3, 3, 3)
 
     python.call(check)
+
+
+@pytest.mark.parametrize("place", ["a subclass", "torch's class", "torch's function"])
+def test_a_convolution_that_the_program_has_replaced_still_runs(python, place):
+    def check():
+        import torch
+
+        take_the_cpu_for_a_gpu()
+        said, subclass = listen("conv3d-patch-embedding"), type("Own", (torch.nn.Conv3d,), {})
+        layer = in_a_model(subclass(2, 2, 2, 2))
+        owner = {"a subclass": subclass, "torch's class": torch.nn.Conv3d}.get(place, torch.nn.functional)
+        name = "conv3d" if owner is torch.nn.functional else "_conv_forward"
+        setattr(owner, name, functools.wraps(getattr(owner, name))(lambda *_: "the program's"))
+        return layer(torch.ones(1, 2, 2, 2, 2)), said()
+
+    assert python.call(check) == ("the program's", [])
 
 
 def test_a_wrong_call_gets_torchs_own_error(python):
@@ -206,19 +221,72 @@ def test_a_copy_keeps_the_product_and_has_its_own_weights(python):
     python.call(check)
 
 
-def test_a_layer_that_is_saved_whole_loads_without_us(python, tmp_path):
+def video_model(name):
+    import transformers
+
+    sizes = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2}
+    predictor = {f"pred_{key}": value for key, value in sizes.items()} if name == "VJEPA2" else {}
+    return getattr(transformers, f"{name}Model")(getattr(transformers, f"{name}Config")(**sizes, **predictor))
+
+
+def test_a_model_that_is_saved_whole_loads_without_us(python, tmp_path):
     def save():
+        import cloudpickle
+        import dill
         import torch
 
-        torch.save(tiny_qwen2_vl().visual.patch_embed.proj, tmp_path / "layer.pt")
+        model = video_model("VideoMAE")
+        assert "_conv_forward" in vars(model.embeddings.patch_embeddings.projection)
+        for pickler in (pickle, cloudpickle, dill):
+            assert b"hf_rocm_patches" not in pickler.dumps(model), pickler
+            torch.save(model.embeddings.patch_embeddings.projection, tmp_path / f"{pickler.__name__}.pt", pickler)
 
     python.call(save)
     code = """
         import sys, torch
         sys.modules["hf_rocm_patches"] = None
-        assert torch.load("layer.pt", weights_only=False)(torch.ones(1, 3, 2, 14, 14)).shape == (1, 16, 1, 1, 1)
+        for name in ("pickle", "cloudpickle", "dill"):
+            layer = torch.load(f"{name}.pt", weights_only=False)
+            assert layer(torch.ones(1, 3, 2, 16, 16)).shape == (1, 24, 1, 1, 1)
     """
-    run_python(code, cwd=tmp_path, HF_ROCM_PATCHES=0)
+    run_python(code, "dill", cwd=tmp_path, HF_ROCM_PATCHES=0)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_is_stocks_and_takes_any_height_and_width(python, strict):
+    def check():
+        import torch
+
+        def exported():
+            torch.manual_seed(0)
+            embedding = video_model("VJEPA2").encoder.embeddings.patch_embeddings
+            sizes = ({3: torch.export.Dim.AUTO, 4: torch.export.Dim.AUTO},)
+            return torch.export.export(embedding, (torch.ones(1, 3, 4, 64, 96),), dynamic_shapes=sizes, strict=strict)
+
+        patched, stock = patched_and_stock(exported)
+        clip = torch.randn(1, 3, 4, 360, 640)
+        assert torch.equal(patched.module()(clip), stock.module()(clip)) and "conv3d" in patched.graph_module.code
+
+    python.call(check)
+
+
+def test_one_compiled_graph_takes_any_height_and_width(python):
+    def check():
+        import torch
+
+        take_the_cpu_for_a_gpu()
+        layer, operators = in_a_model(torch.nn.Conv3d(3, 4, (2, 16, 16), (2, 16, 16))), set()
+        compiled_layer, clip = compiled(layer, operators), torch.randn(2, 3, 4, 64, 96)
+        torch._dynamo.mark_dynamic(clip, [3, 4], min=32, max=1024)
+        compiled_layer(clip)
+        with torch.compiler.set_stance("fail_on_recompile"):
+            clip = torch.randn(2, 3, 4, 72, 100)
+            torch.testing.assert_close(
+                compiled_layer(clip), torch.nn.Conv3d._conv_forward(layer, clip, *layer.parameters())
+            )
+        assert not any("conv" in name for name in operators)
+
+    python.call(check)
 
 
 @pytest.mark.parametrize("use_dora", [False, True], ids=["LoRA", "DoRA"])

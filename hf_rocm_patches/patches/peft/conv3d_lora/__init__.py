@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from hf_rocm_patches.engine import ROCM, Evidence, Patch, Releases, inform
+from hf_rocm_patches.engine import ROCM, Evidence, Patch, Releases
 from hf_rocm_patches.hardware import visible_gpus
 from hf_rocm_patches.patches._calls import argument
 from hf_rocm_patches.patches.peft import PEFT
@@ -16,8 +16,7 @@ def update_layer(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     layer = argument(args, kwargs, 0, "self")
     if uses_matrix_product(layer.get_base_layer()):
         for adapter in (*layer.lora_A.values(), *layer.lora_B.values()):
-            use_matrix_product(adapter)
-        inform(PATCH.id, "on the GPU, LoRA on the patch embedding runs as matrix products, which round differently")
+            use_matrix_product(adapter, PATCH.id)
     return result
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from hf_rocm_patches.engine import ROCM, Evidence, Patch, Releases, inform
+from hf_rocm_patches.engine import ROCM, Evidence, Patch, Releases
 from hf_rocm_patches.hardware import visible_gpus
 from hf_rocm_patches.patches._calls import argument
 from hf_rocm_patches.patches.transformers import TRANSFORMERS
@@ -18,10 +18,8 @@ def init_weights(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     result = original(*args, **kwargs)
     model = argument(args, kwargs, 0, "self")
     for layer in model.modules() if issubclass(type(model), nn.Module) else ():
-        if is_patch_embedding(layer) and use_matrix_product(layer):
-            inform(
-                PATCH.id, "on the GPU, the Conv3d patch embedding runs as a matrix product, which rounds differently"
-            )
+        if is_patch_embedding(layer):
+            use_matrix_product(layer, PATCH.id)
     return result
 
 

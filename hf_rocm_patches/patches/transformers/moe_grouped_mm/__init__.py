@@ -7,7 +7,7 @@ from typing import Any
 from hf_rocm_patches.engine import ROCM, Carry, Evidence, Patch, Releases, warn
 from hf_rocm_patches.hardware import TorchBuild, device_architecture, torch_build
 from hf_rocm_patches.patches._calls import argument
-from hf_rocm_patches.patches._compiling import compile_time_constant
+from hf_rocm_patches.patches._compiling import compile_time_constant, is_exporting
 from hf_rocm_patches.patches.transformers import TRANSFORMERS
 from hf_rocm_patches.patches.transformers._moe.defects import (
     AFFECTED_BUILDS,
@@ -31,14 +31,6 @@ def _gpu_needs_fallback(build: TorchBuild | None, device: Any) -> bool:
     if defect and hasattr(torch, "_grouped_mm"):  # Without that function, transformers falls back by itself.
         warn(PATCH.id, f"{defect}, so the experts run one after another, which may be slower")
     return defect is not None
-
-
-@compile_time_constant
-def is_exporting() -> bool:
-    import torch
-
-    # Not traced: older dynamo takes every compilation for an export.
-    return getattr(torch.compiler, "is_exporting", bool)()
 
 
 def can_use_grouped_mm(original: Callable[..., bool], /, *args: Any, **kwargs: Any) -> bool:
