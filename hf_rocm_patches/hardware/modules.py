@@ -42,4 +42,5 @@ def locate(name: str) -> ModuleSpec | None:
 
 
 def below(package: ModuleSpec | None, child: str) -> ModuleSpec | None:
-    return PathFinder.find_spec(child, list(package.submodule_search_locations or ())) if package else None
+    # transformers imports itself again with a Path there, which PathFinder would skip.
+    return PathFinder.find_spec(child, [*map(str, package.submodule_search_locations or ())]) if package else None
