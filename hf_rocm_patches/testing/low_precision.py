@@ -49,6 +49,26 @@ def as_if_on_gpu(tensor: Any) -> Any:
     return tensor.as_subclass(type("OnGpu", (torch.Tensor,), {"is_cuda": True}))
 
 
+def unless_fp8_matmul(module: Any, inputs: Any) -> Any:
+    """The module's output, or None if it reaches for torch's FP8 matmul, which is then not run."""
+    import torch
+
+    class Reached(Exception):
+        pass
+
+    class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[name-defined,unused-ignore]
+        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if "scaled_mm" in function.__name__:
+                raise Reached
+            return function(*args, **kwargs or {})
+
+    try:
+        with Watch():
+            return module(inputs)
+    except Reached:
+        return None
+
+
 def chose_missing_kernel(decision: str, gpu: Gpu) -> BugReproduced:
     """A CPU runs any FP8 matmul, so what can be shown is the decision. The message names what follows from it."""
     consequence = {

@@ -3,6 +3,7 @@
 Found by compiling transformers' own kernels for each architecture. A release that is not here is not judged.
 """
 
+import functools
 import re
 
 from hf_rocm_patches.engine.installed import distribution_release
@@ -39,6 +40,7 @@ def why_not_compiled(architecture: Architecture, *, multiplies: bool) -> str | N
     return None
 
 
+@functools.cache
 def _is_amds_fork() -> bool:
     """It may have support for newer GPUs that the release of the same number lacks."""
     return any("rocm" in (distribution_release(name) or "") for name in _DISTRIBUTIONS)

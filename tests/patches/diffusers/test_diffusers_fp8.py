@@ -2,11 +2,8 @@ import pytest
 
 import hf_rocm_patches
 from hf_rocm_patches.hardware import ARCHITECTURES
-from hf_rocm_patches.patches.diffusers.diffusers_fp8.reproducer import (
-    fp8_layer_and_reference,
-    output_unless_fp8_matmul,
-)
-from hf_rocm_patches.testing.low_precision import as_if_on_gpu
+from hf_rocm_patches.patches.diffusers.diffusers_fp8.reproducer import fp8_layer_and_reference
+from hf_rocm_patches.testing.low_precision import as_if_on_gpu, unless_fp8_matmul
 from tests.support.gpu_identities import (
     IDENTITIES_WITH_SIBLINGS_SLOW,
     TORCH,
@@ -38,7 +35,7 @@ def test_the_fp8_matmul_is_used_exactly_where_the_gpu_has_ocp_fp8(python, identi
         become(identity)
         said = listen(ID)
         layer, _ = fp8_layer_and_reference()
-        return [output_unless_fp8_matmul(layer, as_if_on_gpu(some_inputs())) is None for _ in range(2)], said()
+        return [unless_fp8_matmul(layer, as_if_on_gpu(some_inputs())) is None for _ in range(2)], said()
 
     expected = ([True] * 2, []) if identity in WITH_OCP_FP8 | UPSTREAM_DECIDES else ([False] * 2, ["WARNING"])
     assert python.call(run_twice) == expected
@@ -49,7 +46,7 @@ def test_the_gpu_is_asked_at_each_call(python):
         become("gfx90a")
         layer, _ = fp8_layer_and_reference()
         inputs = as_if_on_gpu(some_inputs())
-        return {name for name in ARCHITECTURES if become(name) or output_unless_fp8_matmul(layer, inputs) is None}
+        return {name for name in ARCHITECTURES if become(name) or unless_fp8_matmul(layer, inputs) is None}
 
     assert python.call(run_on_each) == WITH_OCP_FP8
 
@@ -96,7 +93,7 @@ def test_the_gpu_that_holds_the_inputs_decides(python):
             inputs = some_inputs().as_subclass(
                 type("OnGpu", (torch.Tensor,), {"is_cuda": True, "device": torch.device(device)})
             )
-            used_fp8.append(output_unless_fp8_matmul(layer, inputs) is None)
+            used_fp8.append(unless_fp8_matmul(layer, inputs) is None)
         return used_fp8
 
     assert python.call(run_on_each) == [True, False]

@@ -3,20 +3,30 @@
 from collections.abc import Callable
 from typing import Any
 
-from hf_rocm_patches.engine import ROCM, Evidence, Patch, Releases
+from hf_rocm_patches.engine import ROCM, Evidence, Patch, Releases, may_bypass, warn
 from hf_rocm_patches.patches._calls import argument
-from hf_rocm_patches.patches._fp8 import SCALED_MM_REFUSED, may_lack_e4m3fn
+from hf_rocm_patches.patches._compiling import compile_time_constant
+from hf_rocm_patches.patches._fp8 import SCALED_MM_REFUSED, gpu_without_e4m3fn, may_lack_e4m3fn
 from hf_rocm_patches.patches.diffusers import DIFFUSERS
 
 
 def forward(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     layer, inputs = argument(args, kwargs, 0, "self"), argument(args, kwargs, 1, "inputs")
-    if len(args) + len(kwargs) == 2 and layer is not None and getattr(inputs, "is_cuda", False):
-        from hf_rocm_patches.patches.diffusers.diffusers_fp8.dequantized import dequantized_linear, must_dequantize
+    if len(args) + len(kwargs) != 2 or not getattr(inputs, "is_cuda", False) or not _must_dequantize(inputs.device):
+        return original(*args, **kwargs)
+    import torch
+    from diffusers.quantizers.bfl.utils import dequantize_fp8r
 
-        if must_dequantize(inputs.device):
-            return dequantized_linear(layer, inputs)
-    return original(*args, **kwargs)
+    weight = dequantize_fp8r(layer.weight, layer.weight_scale)
+    return torch.nn.functional.linear(inputs, weight.to(layer.compute_dtype), layer.bias)
+
+
+@compile_time_constant
+def _must_dequantize(device: Any) -> bool:
+    if not ((gpu := gpu_without_e4m3fn(device)) and may_bypass(PATCH)):
+        return False
+    warn(PATCH.id, f"{gpu} cannot multiply float8_e4m3fn, so FP8 weights are dequantized in every pass")
+    return True
 
 
 PATCH = Patch(
@@ -26,6 +36,7 @@ PATCH = Patch(
     releases=Releases(since="0.42.0", tested_through="0.43.0"),
     relies_on=("diffusers.quantizers.bfl.utils:dequantize_fp8r",),
     could_act=may_lack_e4m3fn,
+    bypasses=True,
     needs=ROCM,
     evidence=Evidence.SIMULATED,
     when="on a GPU without OCP FP8",

@@ -4,7 +4,13 @@ from typing import Any
 
 from hf_rocm_patches.hardware import Fp8
 from hf_rocm_patches.testing import BELOW_TRANSFORMERS, Reproducer
-from hf_rocm_patches.testing.low_precision import affected_gpu, as_if_on_gpu, require_close, run_chosen_kernel
+from hf_rocm_patches.testing.low_precision import (
+    affected_gpu,
+    as_if_on_gpu,
+    require_close,
+    run_chosen_kernel,
+    unless_fp8_matmul,
+)
 
 
 def fp8_layer_and_reference(*, bias: bool = True) -> tuple[Any, Any]:
@@ -19,26 +25,6 @@ def fp8_layer_and_reference(*, bias: bool = True) -> tuple[Any, Any]:
     return layer.requires_grad_(False), reference
 
 
-def output_unless_fp8_matmul(layer: Any, inputs: Any) -> Any:
-    """None if the layer reaches for torch's FP8 matmul, which is then not run."""
-    import torch
-
-    class Reached(Exception):
-        pass
-
-    class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[name-defined,unused-ignore]
-        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            if function is torch._scaled_mm:
-                raise Reached
-            return function(*args, **kwargs or {})
-
-    try:
-        with Watch():
-            return layer(inputs)
-    except Reached:
-        return None
-
-
 def run() -> str:
     gpu = affected_gpu(
         lambda gpu: gpu.fp8 is not Fp8.OCP, else_fake="gfx90a", imports=["diffusers.quantizers.bfl.utils"]
@@ -47,7 +33,7 @@ def run() -> str:
 
     layer, reference = (module.to(gpu.device) for module in fp8_layer_and_reference())
     inputs = torch.randn(16, 32, dtype=torch.bfloat16, device=gpu.device)
-    output = output_unless_fp8_matmul(layer, inputs if inputs.is_cuda else as_if_on_gpu(inputs))
+    output = unless_fp8_matmul(layer, inputs if inputs.is_cuda else as_if_on_gpu(inputs))
     if output is None:
         decision = "BFLFP8RLinear called torch._scaled_mm with e4m3fn"
         return run_chosen_kernel(decision, gpu, lambda: layer(inputs), reference(inputs))

@@ -7,7 +7,13 @@ from typing import Any
 from hf_rocm_patches.hardware import Fp8
 from hf_rocm_patches.testing import BELOW_TRANSFORMERS, Reproducer
 from hf_rocm_patches.testing.llama import tiny_llama
-from hf_rocm_patches.testing.low_precision import affected_gpu, require_close, run_chosen_kernel
+from hf_rocm_patches.testing.low_precision import (
+    affected_gpu,
+    as_if_on_gpu,
+    require_close,
+    run_chosen_kernel,
+    unless_fp8_matmul,
+)
 
 _FP8 = {"num_bits": 8, "type": "float", "symmetric": True}
 _QUANTIZATION = {
@@ -49,8 +55,13 @@ def load(folder: str, *, optimized: bool) -> Any:
     return LlamaForCausalLM.from_pretrained(folder, dtype=torch.bfloat16, quantization_config=options)
 
 
-def uses_fp8_kernel(model: Any) -> bool:
-    return any(type(module).__name__ == "CompressedTensorsFP8Linear" for module in model.modules())
+def logits_unless_fp8_matmul(model: Any) -> Any:
+    """For a model that is on the GPU, or else is to pass for that."""
+    import torch
+
+    tokens = torch.arange(16, device=model.device)[None]
+    output = unless_fp8_matmul(model, tokens if tokens.is_cuda else as_if_on_gpu(tokens))
+    return output and output.logits
 
 
 def run() -> str:
@@ -63,10 +74,10 @@ def run() -> str:
         model = load(folder, optimized=True).to(gpu.device)
         tokens = torch.arange(16, device=gpu.device)[None]
         with torch.no_grad():
-            expected, decision = reference(tokens).logits, "from_pretrained chose the e4m3fn kernel"
-            if uses_fp8_kernel(model):
+            expected, decision = reference(tokens).logits, "the model reached for the e4m3fn kernel"
+            if (logits := logits_unless_fp8_matmul(model)) is None:
                 return run_chosen_kernel(decision, gpu, lambda: model(tokens).logits, expected)
-            require_close(model(tokens).logits, expected)
+            require_close(logits, expected)
     return f"on {gpu.name} the checkpoint runs without the e4m3fn kernel"
 
 

@@ -1,14 +1,22 @@
-"""transformers keeps a checkpoint in FP8 on a GPU for which Triton cannot compile the kernels."""
+"""transformers gives an FP8 checkpoint to Triton's kernels on a GPU for which they do not compile."""
 
 import os
-from typing import Any
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NoReturn
 
+from hf_rocm_patches.engine import swapped
 from hf_rocm_patches.hardware import ARCHITECTURES, Architecture
 from hf_rocm_patches.patches.transformers._triton_fp8 import why_not_compiled
 from hf_rocm_patches.testing import TORCH, BugReproduced, CannotRun, Reproducer, bug_raises, tiny_llama
 from hf_rocm_patches.testing.low_precision import affected_gpu, require_close
 
 BLOCK = 32
+# By release of transformers, what it calls first on the way to Triton.
+_WAYS_TO_TRITON = (
+    *("act_quant", "_get_triton_kernel", "_load_triton_kernel"),
+    *("_load_finegrained_fp8_kernel", "load_finegrained_fp8_kernel"),
+)
 
 
 def save_fp8_llama(folder: str) -> Any:
@@ -34,21 +42,29 @@ def load(folder: str, device: str = "cpu", **options: Any) -> Any:
     return LlamaForCausalLM.from_pretrained(folder, torch_dtype=torch.bfloat16, device_map=device, **options)
 
 
-def is_fp8(model: Any) -> bool:
-    return any(parameter.element_size() == 1 for parameter in model.parameters())
-
-
 def is_affected(architecture: Architecture) -> bool:
     return why_not_compiled(architecture, multiplies=True) is not None
 
 
-def _dequantizes_to_another_dtype() -> bool:
-    from transformers import FineGrainedFP8Config
+@contextmanager
+def triton_forbidden() -> Iterator[None]:
+    """Stop short of the kernels, which need a real GPU."""
+    import torch
+    from transformers.integrations import finegrained_fp8
 
-    config = FineGrainedFP8Config(dequantize=True)
-    if not hasattr(config, "dequantize"):
-        return False
-    return len({parameter.dtype for parameter in load(".", quantization_config=config).parameters()}) > 1
+    def stop(*_: Any, **__: Any) -> NoReturn:
+        raise BugReproduced(
+            'an FP8 layer goes on to its kernel, where Triton 3.4 would raise "type fp8e4nv not supported in this '
+            "architecture. The supported fp8 dtypes are ('fp8e5',)\""
+        )
+
+    with ExitStack() as stack:
+        for name in set(_WAYS_TO_TRITON) & set(vars(finegrained_fp8)):
+            stack.enter_context(swapped(finegrained_fp8, name, stop))
+        # Through 5.3 the layer first makes its input's device the current one.
+        stack.enter_context(swapped(finegrained_fp8, "is_torch_accelerator_available", lambda: False))
+        stack.enter_context(swapped(torch.cuda, "device", stop))
+        yield
 
 
 def run() -> str:
@@ -57,7 +73,6 @@ def run() -> str:
         raise CannotRun("this Triton is not known to fail for any GPU")
     gpu = affected_gpu(is_affected, else_fake=candidates[0])
     import torch
-    from transformers import FineGrainedFP8Config
 
     reference = save_fp8_llama(".").to(gpu.device)
     try:
@@ -65,22 +80,10 @@ def run() -> str:
     except ModuleNotFoundError as error:
         if error.name != "triton":
             raise
-        if hasattr(FineGrainedFP8Config(), "dequantize"):
-            raise CannotRun("this release of transformers needs Triton even to dequantize") from error
-        raise BugReproduced(f"from_pretrained accepted {gpu.name}, and went on to import the kernels") from error
-    except ValueError as error:
-        if "cannot run here" not in str(error):
-            raise
-        return f"on {gpu.name} the checkpoint is refused before it is read, since this release cannot dequantize"
-    if _dequantizes_to_another_dtype():
-        raise CannotRun("this release of transformers dequantizes to the dtype of the scales, on any GPU")
-    if gpu.device == "cpu" and is_fp8(model):
-        raise BugReproduced(
-            f'from_pretrained kept FP8 on {gpu.name}, where Triton 3.4 would raise "type fp8e4nv not supported in '
-            "this architecture. The supported fp8 dtypes are ('fp8e5',)\""
-        )
+        raise CannotRun("this release of transformers needs Triton even to load an FP8 model") from error
     tokens = torch.arange(16, device=gpu.device)[None]
-    with torch.no_grad(), bug_raises(Exception, "fp8e4nv|PassManager::run failed|triton", observed="failure"):
+    real_failure = bug_raises(Exception, "fp8e4nv|PassManager::run failed|triton", observed="failure")
+    with torch.no_grad(), triton_forbidden() if gpu.device == "cpu" else real_failure:
         logits = model(tokens).logits
     require_close(logits, reference(tokens).logits)
     return f"on {gpu.name} the checkpoint runs"
