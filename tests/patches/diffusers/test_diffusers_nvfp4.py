@@ -52,6 +52,7 @@ def test_the_choice_does_not_break_a_compiled_graph(python):
         return add(torch.ones(())).item()
 
     assert python.call(compiled) == 1
+    assert python.output.count("dequantized in every pass") == 1
 
 
 def test_nunchaku_is_refused_on_radeons_and_other_errors_keep_their_words(python):

@@ -1,7 +1,7 @@
 import pytest
 
 import hf_rocm_patches
-from hf_rocm_patches.patches.torchtitan.torchtitan_fp8.reproducer import accepts
+from hf_rocm_patches.patches.torchtitan.torchtitan_fp8.reproducer import answer_to
 from tests.support.gpu_identities import IDENTITIES, TORCH, UPSTREAM_DECIDES, WITH_FP8, become, listen
 from tests.support.interpreters import interpreter
 
@@ -20,58 +20,46 @@ def release(request):
     return request.param
 
 
-@pytest.mark.parametrize("identity", IDENTITIES)
-def test_a_format_needs_both_upstreams_answer_and_the_tables(release, identity):
+def test_what_upstream_accepts_is_still_built_and_is_warned_of_where_the_gpu_lacks_the_format(release):
     def ask():
-        become(identity)
-        said = listen(ID)
-        patched = accepts("float8"), accepts("mx")
-        hf_rocm_patches.revert()
-        return patched, (accepts("float8"), accepts("mx")), said()
+        become("gfx950")
 
-    patched, stock, said = on_release(release).call(ask)
-    table = identity in WITH_FP8 | UPSTREAM_DECIDES, identity in WITH_MXFP8 | UPSTREAM_DECIDES
-    assert patched == (stock[0] and table[0], stock[1] and table[1])
-    assert said == ["WARNING"] * (sum(stock) - sum(patched))
-    assert patched[0] == table[0]
+        def answers():
+            return {(gpu, kind): become(gpu) or answer_to(kind) for gpu in IDENTITIES for kind in ("float8", "mx")}
+
+        patched = answers()
+        hf_rocm_patches.revert()
+        return patched, answers()
+
+    patched, stock = on_release(release).call(ask)
+    able = {"float8": WITH_FP8 | UPSTREAM_DECIDES, "mx": WITH_MXFP8 | UPSTREAM_DECIDES}
+    lacking = [(gpu, kind) for (gpu, kind), answer in stock.items() if answer == "accepted" and gpu not in able[kind]]
+    assert lacking and patched == stock | dict.fromkeys(lacking, "warned of")
 
 
 def test_emulation_is_accepted_in_silence_and_exempts_nothing_else(release):
     def emulate():
         become("gfx1100")
-        said = listen(ID)
-        accepted = [accepts("float8", emulate=True, compiled=compiled) for compiled in (False, True)]
-        return accepted, said(), accepts("float8")
+        return [answer_to("float8", emulate=True, compiled=it) for it in (False, True)], answer_to("float8")
 
-    assert on_release(release).call(emulate) == ([True, True], [], False)
+    assert on_release(release).call(emulate) == (["accepted"] * 2, "warned of")
 
 
-def test_an_emulated_mx_recipe_is_still_accepted_on_a_radeon():
+def test_an_emulated_mx_recipe_is_accepted_in_silence_on_a_radeon():
     def emulate():
         become("gfx1201")
-        return accepts("mx", recipe_name="mxfp8_emulated"), accepts("mx")
+        return answer_to("mx", recipe_name="mxfp8_emulated"), answer_to("mx")
 
-    assert on_release("0.2.2").call(emulate) == (True, False)
+    assert on_release("0.2.2").call(emulate) == ("accepted", "warned of")
 
 
-def test_grouped_matmuls_in_fp8_are_refused_too():
+def test_grouped_matmuls_in_fp8_are_warned_of_too():
     def build():
         become("gfx1100")
         from torchtitan.components.quantization import Float8GroupedExpertsConverter
 
-        with pytest.raises(ValueError, match="Float8 MoE training only supported"):
-            Float8GroupedExpertsConverter.Config().build()
+        said = listen(ID)
+        Float8GroupedExpertsConverter.Config().build()
+        return said()
 
-    on_release("0.3.0").call(build)
-
-
-def test_attention_and_bf16_grouped_matmuls_keep_upstreams_answer():
-    def ask():
-        become("gfx90a")
-        from torchtitan.experiments.llama4.model import args
-        from torchtitan.models import attention
-        from torchtitan.tools import utils
-
-        return accepts("float8"), [module.has_cuda_capability(9, 0) for module in (utils, attention, args)]
-
-    assert on_release("0.1.0").call(ask) == (False, [True] * 3)
+    assert on_release("0.3.0").call(build) == ["WARNING"]

@@ -39,10 +39,21 @@ def test_no_amd_gpu_passes_for_blackwell():
     assert transformers_on_rocm().call(newly_refused, "NVFP4Config", False) == expected
 
 
-@pytest.mark.parametrize(("pre_quantized", "spared"), [(True, set()), (False, {"gfx908", "gfx90a"})])
-def test_fbgemm_needs_fp8(pre_quantized, spared):
-    refused = transformers_on_rocm().call(newly_refused, "FbgemmFp8Config", pre_quantized)
-    assert refused == dict.fromkeys(WITHOUT_FP8 - spared, "ValueError")
+def test_fbgemm_needs_fp8_to_quantize():
+    refused = transformers_on_rocm().call(newly_refused, "FbgemmFp8Config", False)
+    assert refused == dict.fromkeys(WITHOUT_FP8 - {"gfx908", "gfx90a"}, "ValueError")
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("FbgemmFp8Config", {}), ("FPQuantConfig", {"pseudoquantization": True, "forward_dtype": "nvfp4"})],
+)
+def test_a_quantized_checkpoint_is_warned_of_and_still_loads(name, options):
+    python = transformers_on_rocm()
+    assert python.call(newly_refused, name, True, "3.6.0", **options) == {}
+    warnings = [line for line in python.output.splitlines() if "expect its forward pass to fail" in line]
+    expected = {"gfx900", "gfx906"} if options else WITHOUT_FP8
+    assert {gpu for gpu in IDENTITIES if any(gpu in line for line in warnings)} == expected
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from hf_rocm_patches.engine import ROCM, Binding, Evidence, Patch, Releases, inform
+from hf_rocm_patches.engine import ROCM, Binding, Evidence, Patch, Releases, warn
 from hf_rocm_patches.hardware import device_architecture, may_have_gpu
 from hf_rocm_patches.patches._compiling import compile_time_constant
 from hf_rocm_patches.patches.diffusers import DIFFUSERS
@@ -19,7 +19,7 @@ def _passes_for_blackwell() -> bool:
     gpu = device_architecture()
     if gpu is None or gpu.capability[0] < 10:
         return False
-    inform(PATCH.id, f"FlashInfer has no NVFP4 kernel for {gpu.name}, so NVFP4 weights are dequantized in every pass")
+    warn(PATCH.id, f"FlashInfer has no NVFP4 kernel for {gpu.name}, so NVFP4 weights are dequantized in every pass")
     return True
 
 

@@ -1,27 +1,33 @@
 """torchtitan lets Float8 and MXFP8 through by compute capability, which on AMD is only the ISA's version."""
 
-import functools
 from collections.abc import Callable
-from contextvars import ContextVar
+from functools import partial, reduce
 from typing import Any
 
-from hf_rocm_patches.engine import ROCM, Binding, Evidence, Patch, Releases, Target, warn
+from hf_rocm_patches.engine import ROCM, Evidence, Patch, Releases, Target, caution
 from hf_rocm_patches.hardware import device_architecture, may_have_gpu
 from hf_rocm_patches.patches._calls import argument
 from hf_rocm_patches.patches._fp8 import SCALED_MM_REFUSED, gpu_without_fp8
 from hf_rocm_patches.patches.torchtitan import TORCHTITAN
 
-_FLOAT8 = "torchtitan.components.quantization.float8"
-_MX = "torchtitan.components.quantization.mx"
-_emulating = ContextVar("emulating", default=False)
+_CONVERTERS = {
+    "float8": ("Float8Converter", "Float8LinearConverter", "Float8GroupedMMConverter", "Float8GroupedExpertsConverter"),
+    "mx": ("MXConverter", "MXLinearConverter", "MXGroupedMMConverter"),
+}
 
 
-def has_float8(original: Callable[..., bool], /, *args: Any, **kwargs: Any) -> bool:
-    return original(*args, **kwargs) and not _refuses("FP8", gpu_without_fp8())
-
-
-def has_mxfp8(original: Callable[..., bool], /, *args: Any, **kwargs: Any) -> bool:
-    return original(*args, **kwargs) and not _refuses("MXFP8", _gpu_without_mxfp8())
+def build(converter: str, original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+    """It only warns: a job that writes a seed checkpoint builds its converters too, and multiplies nothing."""
+    original(*args, **kwargs)
+    if "Grouped" not in converter and _emulates(converter, argument(args, kwargs, 1, "job_config") or kwargs["config"]):
+        return
+    number_format, gpu = ("MXFP8", _gpu_without_mxfp8()) if "MX" in converter else ("FP8", gpu_without_fp8())
+    if gpu:
+        caution(
+            PATCH.id,
+            f"{gpu} has no {number_format}, whatever its compute capability, so training will fail at the first "
+            f"{number_format} matmul. Take {converter} out of the model's converters",
+        )
 
 
 def _gpu_without_mxfp8() -> str | None:
@@ -29,43 +35,20 @@ def _gpu_without_mxfp8() -> str | None:
     return architecture.name if architecture and not architecture.mxfp8 else None
 
 
-def _refuses(number_format: str, gpu: str | None) -> bool:
-    if gpu is None or _emulating.get():
-        return False
-    warn(PATCH.id, f"{gpu} has no {number_format}, whatever its compute capability, so torchtitan refuses it")
-    return True
-
-
-def noting_emulation(emulates: Callable[[Any], bool]) -> Callable[..., None]:
-    """Emulation needs no FP8 hardware, but torchtitan's own exemption covers only Float8 in eager mode."""
-
-    def initialize(original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
-        config = argument(args, kwargs, 1, "job_config" if "job_config" in kwargs else "config")
-        token = _emulating.set(emulates(config))
-        try:
-            original(*args, **kwargs)
-        finally:
-            _emulating.reset(token)
-
-    return initialize
-
-
-def _emulates_float8(config: Any) -> bool:
+def _emulates(converter: str, config: Any) -> bool:
+    if "MX" in converter:
+        return str(_setting(config, "quantize.linear.mx.recipe_name")).endswith("_emulated")
     paths_by_release = ("float8.emulate", "quantize.linear.float8.emulate", "emulate")
     return any(_setting(config, path) for path in paths_by_release)
 
 
-def _emulates_mx(config: Any) -> bool:
-    return str(_setting(config, "quantize.linear.mx.recipe_name")).endswith("_emulated")
-
-
 def _setting(config: Any, path: str) -> Any:
-    return functools.reduce(lambda section, name: getattr(section, name, None), path.split("."), config)
+    return reduce(lambda section, name: getattr(section, name, None), path.split("."), config)
 
 
 PATCH = Patch(
     id="torchtitan-fp8",
-    summary="Refuse Float8 and MXFP8 training on AMD GPUs that lack them",
+    summary="Warn of Float8 and MXFP8 training on AMD GPUs that lack them",
     library=TORCHTITAN,
     releases=Releases(since="0.1.0", fixed_in="0.4.0"),
     could_act=lambda: may_have_gpu(lambda architecture: not architecture.mxfp8),
@@ -82,14 +65,9 @@ PATCH = Patch(
     ),
     log_patterns=(SCALED_MM_REFUSED,),
     upstream="https://github.com/pytorch/torchtitan/pull/2202",
-    # Bindings, because attention and grouped matmuls ask the same functions about other things.
     wraps={
-        Binding(f"{_FLOAT8}:has_cuda_capability"): has_float8,
-        Binding(f"{_FLOAT8}:has_rocm_capability", optional=True): has_float8,
-        Binding(f"{_MX}:has_cuda_capability"): has_mxfp8,
-        Binding(f"{_MX}:has_rocm_capability", optional=True): has_mxfp8,
-        Target(f"{_FLOAT8}:Float8Converter.__init__", optional=True): noting_emulation(_emulates_float8),
-        Target(f"{_FLOAT8}:Float8LinearConverter.__init__", optional=True): noting_emulation(_emulates_float8),
-        Target(f"{_MX}:MXLinearConverter.__init__", optional=True): noting_emulation(_emulates_mx),
+        Target(f"torchtitan.components.quantization.{module}:{name}.__init__", optional=True): partial(build, name)
+        for module, names in _CONVERTERS.items()
+        for name in names
     },
 )

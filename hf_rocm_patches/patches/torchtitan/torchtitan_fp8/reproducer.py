@@ -1,6 +1,7 @@
 """torchtitan accepts Float8 training on a Radeon that has no FP8."""
 
 import importlib
+import logging.handlers
 from importlib import metadata
 from typing import Any
 
@@ -37,14 +38,17 @@ def build_converter(number_format: str, *, compiled: bool = False, **settings: A
     return build_model_converters(job, dimensions)
 
 
-def accepts(number_format: str, **options: Any) -> bool:
+def answer_to(number_format: str, **options: Any) -> str:
+    """Whether the converter is "refused", "warned of" or "accepted"."""
+    said = logging.handlers.BufferingHandler(capacity=100)
+    logging.getLogger("hf_rocm_patches").addHandler(said)
     try:
         build_converter(number_format, **options)
     except (ValueError, AssertionError) as error:
         if "only supported on" not in str(error):
             raise
-        return False
-    return True
+        return "refused"
+    return "warned of" if any("training will fail" in record.getMessage() for record in said.buffer) else "accepted"
 
 
 def _run_converted_layer(gpu: Gpu) -> str:
@@ -80,11 +84,11 @@ def run() -> str:
         if has_cuda_capability(10, 0):
             raise BugReproduced(f"torchtitan takes {gpu.name} for a Blackwell")
         return f"this torchtitan has no Float8 converter, and its check for MXFP8 refuses {gpu.name}"
-    if accepts("float8"):
+    if answer_to("float8", emulate=True) != "accepted":
+        raise AssertionError("emulating Float8 was not accepted in silence")
+    if (answer := answer_to("float8")) == "accepted":
         return _run_converted_layer(gpu)
-    if not accepts("float8", emulate=True):
-        raise AssertionError("torchtitan refused to emulate Float8")
-    return f"on {gpu.name} torchtitan refuses Float8 at once, and still emulates it"
+    return f"on {gpu.name} Float8 is {answer} at once, unless it is emulated"
 
 
 REPRODUCER = Reproducer(run=run, requires=("torchao",), preload=TORCH, side_by_side=True)

@@ -3,36 +3,43 @@
 from collections.abc import Callable
 from typing import Any
 
-from hf_rocm_patches.engine import ROCM, Evidence, Patch, Releases, Target
+from hf_rocm_patches.engine import ROCM, Evidence, Patch, Releases, Target, caution
 from hf_rocm_patches.hardware import device_architecture
 from hf_rocm_patches.patches._calls import argument
 from hf_rocm_patches.patches.transformers import TRANSFORMERS
 
-_TURN_OFF = "HF_ROCM_PATCHES_DISABLE=quantizer-gates turns this check off."
-
 
 def validate_nvfp4(original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
     original(*args, **kwargs)
-    if gpu := device_architecture(argument(args, kwargs, 0, "self").quantization_device):
-        raise RuntimeError(f"NVFP4 requires an NVIDIA Blackwell GPU, and this is AMD's {gpu.name}. {_TURN_OFF}")
+    quantizer = argument(args, kwargs, 0, "self")
+    if gpu := device_architecture(quantizer.quantization_device):
+        _object(quantizer, RuntimeError, f"NVFP4 requires an NVIDIA Blackwell GPU, and this is AMD's {gpu.name}")
 
 
 def validate_fbgemm(original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
     original(*args, **kwargs)
-    gpu = device_architecture()
+    quantizer, gpu = argument(args, kwargs, 0, "self"), device_architecture()
     # Weights that FBGEMM quantizes itself are in its own format, which it may emulate on an older Instinct GPU.
-    if gpu and gpu.fp8 is None and (argument(args, kwargs, 0, "self").pre_quantized or not gpu.is_cdna):
-        raise ValueError(f"FBGEMM's FP8 models require a GPU with FP8, and {gpu.name} has none here. {_TURN_OFF}")
+    if gpu and gpu.fp8 is None and (quantizer.pre_quantized or not gpu.is_cdna):
+        _object(quantizer, ValueError, f"FBGEMM's FP8 models require a GPU with FP8, and {gpu.name} has none here")
 
 
 def validate_fp_quant(original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
     from hf_rocm_patches.patches.transformers._triton_fp8 import why_not_compiled
 
     original(*args, **kwargs)
-    config = argument(args, kwargs, 0, "self").quantization_config
+    quantizer = argument(args, kwargs, 0, "self")
+    config = quantizer.quantization_config
     gpu = device_architecture() if config.pseudoquantization and config.forward_dtype == "nvfp4" else None
     if gpu and (obstacle := why_not_compiled(gpu, multiplies=False)):
-        raise ValueError(f"NVFP4 pseudoquantization needs FP8: {obstacle}. Use forward_dtype='mxfp4'. {_TURN_OFF}")
+        _object(quantizer, ValueError, f"{obstacle}, which pseudoquantization needs for NVFP4 but not for MXFP4")
+
+
+def _object(quantizer: Any, kind: type[Exception], reason: str) -> None:
+    """Quantizing runs the kernels. A quantized checkpoint can be loaded, edited and saved without them."""
+    if not quantizer.pre_quantized:
+        raise kind(f"{reason}. HF_ROCM_PATCHES_DISABLE={PATCH.id} turns this check off.")
+    caution(PATCH.id, f"{reason}. The model is loaded, but expect its forward pass to fail")
 
 
 def _gate(module: str, quantizer: str, *, optional: bool = False) -> Target:
@@ -41,7 +48,7 @@ def _gate(module: str, quantizer: str, *, optional: bool = False) -> Target:
 
 PATCH = Patch(
     id="quantizer-gates",
-    summary="Refuse NVFP4 and FBGEMM FP8 on GPUs that cannot run them",
+    summary="Name the GPU as the cause where NVFP4 or FBGEMM FP8 cannot run",
     library=TRANSFORMERS,
     releases=Releases(since="4.55.0", tested_through="5.27.1"),
     needs=ROCM,

@@ -24,7 +24,7 @@ def run() -> str:
     import transformers
     from transformers.utils import is_kernels_available
 
-    errors = {"FBGEMM's FP8": refusal(transformers.FbgemmFp8Config(), pre_quantized=True)}
+    errors = {"FBGEMM's FP8": refusal(transformers.FbgemmFp8Config(), pre_quantized=False)}
     if hasattr(transformers, "NVFP4Config") and is_kernels_available():
         errors["NVFP4"] = refusal(transformers.NVFP4Config(), pre_quantized=False)
     if accepted := [method for method, error in errors.items() if error is None]:
