@@ -48,7 +48,7 @@ def could_act():
         ("gfx1100", ("2.11.0+rocm7.2", "7.2.0"), WITHOUT_FP8 | {"unsloth-gemma3-rdna"}),
         ("gfx1153", NEW, WITHOUT_FP8 | {"unsloth-gemma3-rdna", "unsloth-gemma3-gfx1153", "apu-no-mmap"}),
         ("gfx1201", NEW, {"torchtitan-fp8", "unsloth-gemma3-rdna", "torchao-fp8-rdna4"}),
-        ("gfx1201", ("2.11.0+rocm7.2", "7.2.0"), MOE | {"torchtitan-fp8", "unsloth-gemma3-rdna", "torchao-fp8-rdna4"}),
+        ("gfx1201", ("2.11.0+rocm7.2", "7.2.0"), {"torchtitan-fp8", "unsloth-gemma3-rdna", "torchao-fp8-rdna4"}),
         ("gfx1201", OLD, WITHOUT_FP8 | MOE | {"unsloth-gemma3-rdna", "moe-device-properties"}),
         ("gfx1300", NEW, {"apu-no-mmap"}),
     ],

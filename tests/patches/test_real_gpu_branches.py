@@ -42,7 +42,7 @@ def test_the_grouped_matmul(rocm_torch, fault, patched, verdict):
 
         from hf_rocm_patches.patches.transformers._moe.reproduction_weights import pretend_experts_are_on_gpu
 
-        pass_for_real("gfx1201", version="2.10.0+rocm7.1")
+        pass_for_real("gfx1201", version="2.9.1+rocm7.1")
         if not patched:
             hf_rocm_patches.revert("moe-grouped-mm")
         torch.nn.Module.cuda = lambda model: pretend_experts_are_on_gpu(model) or model

@@ -3,8 +3,7 @@
 from tests.support.interpreters import interpreter
 
 OLD_TORCH = ("2.9.1+rocm6.4", None, "gfx1100")
-RDNA4 = ("2.10.0+rocm7.12.0", "7.12.0", "gfx1201")
-HEALTHY = ("2.11.0+rocm7.13.0", "7.13.0", "gfx1201")
+HEALTHY = ("2.10.0+rocm7.12.0", "7.12.0", "gfx1201")
 BANDWIDTH = {"memory_clock_rate": 1_250_000, "memory_bus_width": 256, "is_integrated": 0}
 # torch's version, torch.version.rocm and the GPU; and whether grouped_mm is broken there.
 BUILDS = [
@@ -12,18 +11,14 @@ BUILDS = [
     (("2.9.0+rocmsdk20251116", None, "gfx1151"), True),
     (("2.8.0+rocm7.1.0.lw.git7a520360", None, "gfx942"), True),
     (("2.9.1+rocm6.4", None, "gfx1300"), True),
-    (RDNA4, True),
-    (("2.10.0.dev20251112+rocm7.1", None, "gfx1200"), True),
-    (("2.11.0+rocm7.2", "7.2.0", "gfx1200"), True),
-    (HEALTHY, False),
-    (("2.13.0+rocm10.0", "10.0.0", "gfx1200"), False),
-    (("2.10.0a0+git449b176", None, "gfx1201"), True),  # Its HIP is 7.1.
-    (("2.9.1+rocm7.2.0.lw.git7e1940d4", None, "gfx942"), False),
-    (("2.9.1+rocm7.2.0.lw.git7e1940d4", None, "gfx1201"), True),
     (("2.9.1+rocm7.1.1.lw.git351ff442", None, "gfx942"), True),
-    (("2.10.0+rocm7.1", "7.1.0", "gfx1100"), False),
-    (("2.10.0+rocm7.1", "7.1.0", "gfx1250"), False),
-    (("2.10.0+rocm7.1", "7.1.0", "gfx1300"), False),
+    (("2.9.1+rocm7.2.0.lw.git7e1940d4", None, "gfx942"), False),
+    (("2.9.1+rocm7.2.0.lw.git7e1940d4", None, "gfx1201"), False),
+    (("2.10.0.dev20251112+rocm7.1", None, "gfx1200"), False),
+    (("2.10.0a0+git449b176", None, "gfx1201"), False),
+    (HEALTHY, False),
+    (("2.11.0+rocm7.2", "7.2.0", "gfx1200"), False),
+    (("2.13.0+rocm10.0", "10.0.0", "gfx1100"), False),
 ]
 
 

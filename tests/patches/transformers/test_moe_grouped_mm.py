@@ -3,7 +3,7 @@ import re
 import pytest
 
 import hf_rocm_patches
-from hf_rocm_patches.hardware import TorchBuild, architecture_named
+from hf_rocm_patches.hardware import TorchBuild
 from hf_rocm_patches.patches.transformers._moe.defects import grouped_mm_defect
 from hf_rocm_patches.patches.transformers._moe.reproduction import (
     grouped_mm_forbidden,
@@ -15,7 +15,7 @@ from hf_rocm_patches.patches.transformers._moe.reproduction import (
 from hf_rocm_patches.patches.transformers.moe_grouped_mm import PATCH
 from tests.support import moe as machines
 from tests.support.interpreters import interpreter
-from tests.support.moe import BANDWIDTH, BUILDS, HEALTHY, OLD_TORCH, RDNA4, on_rocm
+from tests.support.moe import BANDWIDTH, BUILDS, HEALTHY, OLD_TORCH, on_rocm
 
 WARNING = "HF_ROCM_PATCHES_DISABLE=moe-grouped-mm"
 # 5.15 is the last without the cast, and 5.23 the last whose fallback has a backward that cannot be traced.
@@ -57,30 +57,14 @@ def test_only_the_reported_builds_lose_the_kernel(build, is_broken):
         ("linux", "2.9.1", "7.2.26015", True),
     ],
 )
-@pytest.mark.parametrize("gpu", ["gfx1100", "gfx1151", "gfx1300"])
-def test_the_system_and_the_builder_count(monkeypatch, platform, version, hip, is_broken, gpu):
+def test_the_system_and_the_builder_count(monkeypatch, platform, version, hip, is_broken):
     monkeypatch.setattr("sys.platform", platform)
-    assert bool(grouped_mm_defect(TorchBuild(version, hip, None, None), [architecture_named(gpu)])) is is_broken
+    assert bool(grouped_mm_defect(TorchBuild(version, hip, None, None))) is is_broken
 
 
-def test_each_gpu_is_judged_by_its_own_architecture():
+def test_the_job_equals_eager_experts_and_warns_once(python):
     def check():
-        from types import SimpleNamespace
-
-        import torch
-        from transformers.integrations.moe import _can_use_grouped_mm
-
-        machines.fake_machine(*RDNA4, count=2)
-        torch.cuda.get_device_properties = lambda gpu: SimpleNamespace(gcnArchName=["gfx1100", "gfx1201"][gpu.index])
-        weights = [SimpleNamespace(device=torch.device("cuda", index)) for index in range(2)]
-        return [_can_use_grouped_mm(None, weight, None) for weight in weights]
-
-    assert on_rocm("5.27.1").call(check) == [True, False]
-
-
-def test_the_job_on_rdna4_equals_eager_experts_and_warns_once(python):
-    def check():
-        machines.fake_machine(*RDNA4)
+        machines.fake_machine(*OLD_TORCH)
         with grouped_mm_forbidden():
             run_against_eager_experts()
 
@@ -88,7 +72,7 @@ def test_the_job_on_rdna4_equals_eager_experts_and_warns_once(python):
     assert python.output.count(WARNING) == 1
 
 
-@pytest.mark.parametrize(("build", "uses_gpu"), [(HEALTHY, True), (OLD_TORCH, False), (RDNA4, False)])
+@pytest.mark.parametrize(("build", "uses_gpu"), [(HEALTHY, True), (OLD_TORCH, False)])
 def test_a_healthy_build_and_experts_on_the_cpu_are_bit_identical_to_stock(python, build, uses_gpu):
     def check():
         import torch

@@ -1,23 +1,19 @@
 """What the patches for mixture-of-experts models share."""
 
 import sys
-from collections.abc import Iterable
 
-from hf_rocm_patches.hardware import ARCHITECTURES, Architecture, TorchBuild, may_have_gpu, torch_build
+from hf_rocm_patches.hardware import TorchBuild, torch_build
 
 AFFECTED_BUILDS = "the ROCm builds of torch that have no working `torch._grouped_mm`"
 GROUPED_MM_SYMPTOM = (
-    "A mixture-of-experts model raises `grouped gemm is not supported on ROCM` in its first forward. On Windows, "
-    "and on gfx1200 and gfx1201, the process dies instead, with no Python error (exit code 0xC0000005 on Windows)."
+    "A mixture-of-experts model raises `grouped gemm is not supported on ROCM` in its first forward. On Windows "
+    "the process dies instead, with no Python error and the exit code 0xC0000005."
 )
 GROUPED_MM_LOG_PATTERNS = (r"grouped gemm is not supported on ROCM", r"at::cuda::_grouped_mm\(.{0,400}torch_hip\.dll")
 
 
-def grouped_mm_defect(build: TorchBuild | None, architectures: Iterable[Architecture | None]) -> str | None:
-    """Why this build cannot run `torch._grouped_mm` on one of these GPUs, which are read only where they matter.
-
-    It goes by versions, since trying the kernel can end the process.
-    """
+def grouped_mm_defect(build: TorchBuild | None) -> str | None:
+    """Why this build cannot run `torch._grouped_mm`. By versions, since trying the kernel can end the process."""
     if build is None:
         return None
     # Windows builds called a null pointer. AMD mended that in ROCm 7.13's wheels, for torch 2.11 and later only.
@@ -25,19 +21,11 @@ def grouped_mm_defect(build: TorchBuild | None, architectures: Iterable[Architec
         return f"the grouped matrix multiplication of torch {build.version} crashes on Windows"
     if _is_before(build, (2, 10)) and not _has_backport(build):
         return f"torch {build.version} has no grouped matrix multiplication for AMD GPUs"
-    if build.rocm_before((7, 13)):
-        for architecture in architectures:
-            if architecture and architecture.name in ("gfx1200", "gfx1201"):
-                return f"torch's grouped matrix multiplication crashes on {architecture.name} before ROCm 7.13"
     return None
 
 
 def may_lack_grouped_mm() -> bool:
-    build = torch_build()
-    return bool(grouped_mm_defect(build, [])) or (
-        # Only RDNA4 is left, and only with an old ROCm.
-        bool(grouped_mm_defect(build, [ARCHITECTURES["gfx1201"]])) and may_have_gpu(lambda gpu: gpu.family == "RDNA4")
-    )
+    return grouped_mm_defect(torch_build()) is not None
 
 
 def _is_before(build: TorchBuild, release: tuple[int, int]) -> bool:

@@ -72,7 +72,7 @@ def run_without_grouped_mm() -> str:
 
     if not hasattr(torch, "_grouped_mm"):
         raise CannotRun("this torch is older than torch._grouped_mm")
-    if (gpu := real_amd_gpu()) and grouped_mm_defect(torch_build(), [gpu]):
+    if real_amd_gpu() and grouped_mm_defect(torch_build()):
         return _run_real_kernel()
     fake_rocm_build(version="2.9.1+rocm6.4", hip="6.4.43484", rocm=None)
     fake_gpu("gfx1100")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from hf_rocm_patches.engine import ROCM, Entry, Evidence, Patch, Releases, inform
+from hf_rocm_patches.engine import ROCM, Entry, Evidence, Patch, Releases, inform, may_bypass
 from hf_rocm_patches.hardware import torch_build
 from hf_rocm_patches.patches._calls import argument
 from hf_rocm_patches.patches._compiling import compile_time_constant
@@ -17,21 +17,21 @@ TYPICAL_BANDWIDTH = 1e12
 
 
 @compile_time_constant
-def reports_bandwidth(device: Any) -> bool:
+def must_do_without_bandwidth(device: Any) -> bool:
     import torch
 
     properties = torch.cuda.get_device_properties(device)
-    if hasattr(properties, "memory_clock_rate") and hasattr(properties, "memory_bus_width"):
-        return True
+    if (hasattr(properties, "memory_clock_rate") and hasattr(properties, "memory_bus_width")) or not may_bypass(PATCH):
+        return False
     inform(PATCH.id, "this torch does not report the GPU's memory bandwidth, so the experts are dispatched without it")
-    return False
+    return True
 
 
 def rocm_strategy(original: Callable[..., Strategy], /, *args: Any, **kwargs: Any) -> Strategy:
     import torch
 
     device = argument(args, kwargs, 0, "device")
-    if device is None or len(args) + len(kwargs) > 1 or reports_bandwidth(device):
+    if device is None or len(args) + len(kwargs) > 1 or not must_do_without_bandwidth(device):
         return original(*args, **kwargs)
     # An unknown bandwidth means grouped_mm. `generate` captures compiled decoding in a CUDA graph, which that breaks.
     return (TYPICAL_BANDWIDTH if torch.compiler.is_compiling() else UNKNOWN_BANDWIDTH), False
@@ -50,6 +50,7 @@ PATCH = Patch(
     releases=Releases(since="5.27.0", tested_through="5.27.1"),
     relies_on=("transformers.integrations.moe:get_best_experts_implementation",),
     could_act=is_before_torch_2_11,
+    bypasses=True,
     needs=ROCM,
     evidence=Evidence.SIMULATED,
     wraps={Entry("transformers.integrations.moe:_DEVICE_STRATEGIES", "rocm"): rocm_strategy},

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from hf_rocm_patches.engine import ROCM, Carry, Evidence, Patch, Releases, warn
-from hf_rocm_patches.hardware import TorchBuild, device_architecture, torch_build
+from hf_rocm_patches.engine import ROCM, Carry, Evidence, Patch, Releases, may_bypass, warn
+from hf_rocm_patches.hardware import TorchBuild, torch_build
 from hf_rocm_patches.patches._calls import argument
 from hf_rocm_patches.patches._compiling import compile_time_constant, is_exporting
 from hf_rocm_patches.patches.transformers import TRANSFORMERS
@@ -20,14 +20,14 @@ from hf_rocm_patches.patches.transformers._moe.defects import (
 
 @compile_time_constant
 def needs_fallback(device: Any) -> bool:
-    return device.type == "cuda" and _gpu_needs_fallback(torch_build(), device)
+    return device.type == "cuda" and _is_defective(torch_build())
 
 
 @functools.cache
-def _gpu_needs_fallback(build: TorchBuild | None, device: Any) -> bool:
+def _is_defective(build: TorchBuild | None) -> bool:
     import torch
 
-    defect = grouped_mm_defect(build, map(device_architecture, [device]))
+    defect = grouped_mm_defect(build)
     if defect and hasattr(torch, "_grouped_mm"):  # Without that function, transformers falls back by itself.
         warn(PATCH.id, f"{defect}, so the experts run one after another, which may be slower")
     return defect is not None
@@ -47,7 +47,7 @@ def grouped_mm(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
         return original(*args, **kwargs)
     input = input.to(weight.dtype)  # They differ under autocast. Through 5.15 only the kernel's input is cast.
     # An exported program must load without this package, so it keeps transformers' own operator.
-    if not torch.compiler.is_compiling() or is_exporting():
+    if not torch.compiler.is_compiling() or is_exporting() or not may_bypass(PATCH):
         return original(input, weight, offs)
     from hf_rocm_patches.patches.transformers.moe_grouped_mm.compilable_fallback import grouped_mm_fallback
 
@@ -61,6 +61,7 @@ PATCH = Patch(
     releases=Releases(since="5.3.0", tested_through="5.27.1"),
     carry=Carry.NEVER,
     could_act=may_lack_grouped_mm,
+    bypasses=True,
     needs=ROCM,
     evidence=Evidence.REPORTED,
     wraps={
