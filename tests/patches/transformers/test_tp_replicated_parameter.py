@@ -1,7 +1,7 @@
 import pytest
 
 import hf_rocm_patches
-from hf_rocm_patches.testing.ranks import run_ranks
+from hf_rocm_patches.testing import run_ranks, tiny_llama
 from tests.support.interpreters import interpreter
 
 
@@ -49,6 +49,23 @@ def test_lets_other_errors_through(python):
             shard("missing.weight", None)
 
     python.call(run_ranks, on_rank, 2)
+
+
+def test_ranks_with_different_seeds_get_the_same_new_head(python):
+    def check():
+        import torch
+        from transformers import LlamaForSequenceClassification
+
+        tiny_llama().model.save_pretrained("model")
+
+        def on_rank(rank):
+            torch.manual_seed(rank)
+            return LlamaForSequenceClassification.from_pretrained("model", tp_plan="auto").score.weight.tolist()
+
+        return run_ranks(on_rank, 2)
+
+    first, second = python.call(check)
+    assert first == second and all(first[0])
 
 
 def test_a_complete_checkpoint_loads_bit_for_bit_as_without_the_patch(python):
