@@ -107,3 +107,14 @@ def test_only_older_torch_gets_its_variable_and_the_users_value_wins(identity, t
         return os.environ.get(VARIABLE)
 
     assert transformers_on_rocm().call(ask) == after
+
+
+@pytest.mark.parametrize("users", [None, "1"])
+def test_tf32_false_takes_back_only_our_value(users):
+    def on_and_off():
+        become("gfx942")
+        fake_rocm_build(version="2.9.1+rocm6.4")
+        os.environ.update({VARIABLE: users} if users else {})
+        return [state_after(tf32=tf32) and os.environ.get(VARIABLE) for tf32 in (True, False)]
+
+    assert transformers_on_rocm().call(on_and_off) == ["1", users]

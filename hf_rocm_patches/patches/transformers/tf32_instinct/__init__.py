@@ -5,11 +5,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from hf_rocm_patches.engine import ROCM, Evidence, Patch, Releases, inform, swapped
+from hf_rocm_patches.engine import ROCM, Evidence, Patch, Releases, inform, set_variable, swapped, take_back
 from hf_rocm_patches.hardware import device_architecture, may_have_gpu, torch_build
 from hf_rocm_patches.patches._calls import argument
 from hf_rocm_patches.patches.transformers import TRANSFORMERS
 
+_SWITCH = "HIPBLASLT_ALLOW_TF32"
 _accepted = False
 
 
@@ -21,7 +22,9 @@ def post_init(original: Callable[..., None], /, *args: Any, **kwargs: Any) -> No
     from transformers import training_args
 
     with swapped(training_args, "is_torch_tf32_available", partial(_has_tf32, training_args.is_torch_tf32_available)):
-        return original(*args, **kwargs)
+        original(*args, **kwargs)
+    if not tf32:
+        take_back(_SWITCH)
 
 
 def _has_tf32(original: Callable[[], bool]) -> bool:
@@ -33,8 +36,9 @@ def _has_tf32(original: Callable[[], bool]) -> bool:
     message = f"{architecture.name} has TF32, so tf32=True is accepted"
     build = torch_build()
     if build and build.release and build.release < (2, 10):
-        value = os.environ.setdefault("HIPBLASLT_ALLOW_TF32", "1")
-        message += f". This torch uses it only with HIPBLASLT_ALLOW_TF32=1, and that variable is now {value!r}"
+        if _SWITCH not in os.environ:
+            set_variable(_SWITCH, "1")
+        message += f". This torch uses it only with {_SWITCH}=1, and that variable is now {os.environ[_SWITCH]!r}"
     inform(PATCH.id, message)
     return True
 
