@@ -7,7 +7,6 @@ from typing import Any
 
 from hf_rocm_patches.engine import Modules, Target, inform, warn
 from hf_rocm_patches.hardware import has_distributed, is_installed, torch_build
-from hf_rocm_patches.patches._calls import fits
 from hf_rocm_patches.patches._no_distributed.serving import has_loaded_distributed
 
 WHEN = "where torch has no torch.distributed"
@@ -63,9 +62,16 @@ def may_hide_torchao() -> bool:
 def without_dtensors(patch_id: str) -> Callable[..., bool]:
     """The fix for a function that imports DTensor to ask whether there are any."""
 
+    failing: set[Callable[..., bool]] = set()  # It is asked at every step, and each failure runs part of torch again.
+
     def has_dtensors(original: Callable[..., bool], /, *args: Any, **kwargs: Any) -> bool:
-        if not (lacks_distributed() and fits(original, args, kwargs)):
-            return original(*args, **kwargs)
+        if original not in failing:
+            try:
+                return original(*args, **kwargs)
+            except (ImportError, AttributeError, RuntimeError):  # As in `_try_torchao`.
+                if not lacks_distributed():
+                    raise
+            failing.add(original)
         inform(patch_id, "this torch has no torch.distributed, so no tensor is a DTensor")
         return False
 

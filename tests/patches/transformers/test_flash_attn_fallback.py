@@ -3,7 +3,7 @@ import os
 import pytest
 
 import hf_rocm_patches
-from hf_rocm_patches.patches.transformers.flash_attn_fallback.reproducer import kernel_asked_for
+from hf_rocm_patches.patches.transformers.flash_attn_fallback.reproducer import hub_without_a_build
 from hf_rocm_patches.testing import tiny_llama
 from tests.support.gpu_identities import NVIDIA, become
 from tests.support.interpreters import interpreter
@@ -17,13 +17,13 @@ def on_rocm(release="5.19.0"):
 
 
 @pytest.mark.parametrize("release", ["5.19.0", pytest.param("4.57.6", marks=pytest.mark.slow)])
-def test_loading_raises_before_the_hub_is_asked_and_sdpa_then_works(release):
+def test_the_error_says_what_to_do_and_sdpa_then_works(release):
     def load():
         from transformers import AutoModelForCausalLM
 
         tiny_llama().save_pretrained(".")
-        with pytest.raises(ImportError, match=r'attn_implementation="sdpa".*ROCm\'s flash-attn'):
-            kernel_asked_for(lambda: AutoModelForCausalLM.from_pretrained(".", attn_implementation=FLASH))
+        with pytest.raises(ImportError, match=r'attn_implementation="sdpa".*ROCm\'s flash-attn'), hub_without_a_build():
+            AutoModelForCausalLM.from_pretrained(".", attn_implementation=FLASH)
         return AutoModelForCausalLM.from_pretrained(".", attn_implementation="sdpa").config._attn_implementation
 
     assert on_rocm(release).call(load) == "sdpa"
@@ -33,11 +33,21 @@ def test_loading_raises_before_the_hub_is_asked_and_sdpa_then_works(release):
 def test_switching_a_loaded_model_raises_and_leaves_it_as_it_was(asked):
     def switch():
         model = tiny_llama(attn_implementation="eager")
-        with pytest.raises(ImportError, match="sdpa"):
-            kernel_asked_for(lambda: model.set_attn_implementation(asked))
+        with pytest.raises(ImportError, match="sdpa"), hub_without_a_build():
+            model.set_attn_implementation(asked)
         return model.config._attn_implementation
 
     assert on_rocm().call(switch) == "eager"
+
+
+def test_a_kernel_that_does_load_is_used():
+    def build():
+        from transformers import modeling_utils
+
+        modeling_utils.lazy_import_flash_attention = lambda *_, **__: None
+        return tiny_llama(attn_implementation=FLASH).config._attn_implementation
+
+    assert on_rocm().call(build) == "kernels-community/flash-attn2"
 
 
 def replace_fallback(_):
@@ -84,8 +94,9 @@ def test_anything_else_goes_as_on_stock(case):
         if not patched:
             hf_rocm_patches.revert()
         try:
-            return kernel_asked_for(lambda: model._check_and_adjust_attn_implementation(attn_implementation=asked))
-        except (AttributeError, ImportError, ValueError) as error:
+            with hub_without_a_build():
+                return model._check_and_adjust_attn_implementation(attn_implementation=asked)
+        except (AttributeError, ImportError, OSError, ValueError) as error:
             return repr(error)
 
     assert on_rocm().call(outcome, True) == on_rocm().call(outcome, False)

@@ -4,16 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 from hf_rocm_patches.engine import Carry, Evidence, Patch, Releases
-from hf_rocm_patches.patches._calls import fits
 from hf_rocm_patches.patches._no_distributed import MISSING_MODULE, WHEN_TORCHAO, hides_torchao, may_hide_torchao
 from hf_rocm_patches.patches.peft import PEFT
 
 
 def is_torchao_available(original: Callable[..., bool], /, *args: Any, **kwargs: Any) -> bool:
-    # Ours first: the original raises for an old torchao, although a newer one would not import either.
-    if hides_torchao(PATCH.id) and fits(original, args, kwargs):
-        return False
-    return original(*args, **kwargs)
+    try:
+        return original(*args, **kwargs) and not hides_torchao(PATCH.id)
+    except ImportError:  # It asks for a newer torchao, which would not import either.
+        if hides_torchao(PATCH.id):
+            return False
+        raise
 
 
 PATCH = Patch(

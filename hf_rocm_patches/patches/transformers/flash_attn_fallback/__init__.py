@@ -6,7 +6,7 @@ from typing import Any
 
 from hf_rocm_patches.engine import ROCM, Carry, Evidence, Patch, Releases
 from hf_rocm_patches.hardware import is_rocm_available
-from hf_rocm_patches.patches._calls import argument, fits
+from hf_rocm_patches.patches._calls import argument
 from hf_rocm_patches.patches.transformers import TRANSFORMERS
 
 FLASH = "flash_attention_2"
@@ -14,15 +14,18 @@ WITHOUT_ROCM_BUILD = ("kernels-community/flash-attn", "kernels-community/flash-a
 
 
 def check_attention(original: Callable[..., str], /, *args: Any, **kwargs: Any) -> str:
-    model, asked = argument(args, kwargs, 0, "self"), argument(args, kwargs, 1, "attn_implementation")
-    if asked in (FLASH, f"paged|{FLASH}") and fits(original, args, kwargs) and _falls_back_to_cuda(model, asked):
+    try:
+        return original(*args, **kwargs)
+    except ImportError as error:
+        model, asked = argument(args, kwargs, 0, "self"), argument(args, kwargs, 1, "attn_implementation")
+        if asked not in (FLASH, f"paged|{FLASH}") or not _falls_back_to_cuda(model, asked):
+            raise
         raise ImportError(
             f"{FLASH} needs the flash-attn package, which is not installed or not usable here, and the kernel from "
-            'the Hub that transformers would take in its place is CUDA-only. Pass attn_implementation="sdpa", or '
-            "install ROCm's flash-attn (https://github.com/ROCm/flash-attention). "
-            f"HF_ROCM_PATCHES_DISABLE={PATCH.id} turns this check off."
-        )
-    return original(*args, **kwargs)
+            'the Hub that transformers takes in its place has no build for ROCm. Pass attn_implementation="sdpa", '
+            "install ROCm's flash-attn (https://github.com/ROCm/flash-attention), or move to transformers 5.20 or "
+            f"later, which takes a kernel for ROCm. HF_ROCM_PATCHES_DISABLE={PATCH.id} turns this message off."
+        ) from error
 
 
 def _falls_back_to_cuda(model: Any, asked: str) -> bool:
