@@ -10,9 +10,18 @@ from hf_rocm_patches.cli.output import add_json_option, print_json, say
 from hf_rocm_patches.engine import Patch
 from hf_rocm_patches.engine.registry import registry
 from hf_rocm_patches.explain.causes import Explanation, explain_logs
+from hf_rocm_patches.explain.first_failure import FirstFailure
 from hf_rocm_patches.explain.match import Match
 from hf_rocm_patches.problems import Weight
 
+_WHAT_HAPPENED = {
+    "exception": "raised an exception. Its traceback ends at this line.",
+    "signal": "died of {}.",
+    "out-of-memory": "ran out of memory.",
+    "absent": "did not come, and the others waited for it. It may have hung, been slow, or died without a word.",
+    "timeout": "ran out of time. The log does not show that one rank was to blame.",
+    None: "ended with {}, and the log does not say why.",
+}
 _COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PK\x03\x04", *(b"BZh%d1AY" % n for n in range(10)))
 
 
@@ -33,7 +42,8 @@ def main(options: argparse.Namespace) -> int:
     explanation = explain_logs(_opened(files), registry().patches.values())
     if options.json:
         empty = {"empty_files": explanation.empty_files} if explanation.empty_files else {}
-        print_json({"matches": [_as_json(match) for match in explanation.matches], **empty})
+        first = explanation.first_failure and _failure_as_json(explanation.first_failure)
+        print_json({"first_failure": first, "matches": [_as_json(match) for match in explanation.matches], **empty})
     else:
         _report(explanation, files)
     return int(bool(explanation.matches))
@@ -51,6 +61,17 @@ def _opened(files: Sequence[str]) -> Iterator[tuple[str, BinaryIO]]:
             raise argparse.ArgumentError(None, f"cannot read {name!r}: {error.strerror}") from error
 
 
+def _failure_as_json(first: FirstFailure) -> dict[str, object]:
+    ending = first.ending
+    return {
+        "rank": ending.rank,
+        "host": ending.host,
+        "how": first.how,
+        "file": ending.file,
+        "line_number": ending.line_number,
+    }
+
+
 def _as_json(match: Match) -> dict[str, object]:
     return {
         "id": match.subject.id,
@@ -65,7 +86,22 @@ def _as_json(match: Match) -> dict[str, object]:
     }
 
 
+def _report_failure(first: FirstFailure, files: Sequence[str]) -> None:
+    ending = first.ending
+    rank, task = f"rank {ending.rank}", f"task {ending.task}"
+    names = [name for name, number in ((rank, ending.rank), (task, ending.task)) if number is not None]
+    who = ("{} (Slurm's {})" if names[1:] else "{}").format(*names or ["a process"])
+    what = _WHAT_HAPPENED[first.how].format(ending.detail)
+    say(f"First failure: {who}{f' on {ending.host}' if ending.host else ''} {what}", style="bold")
+    say_lines("File", *([ending.file] if files[1:] else []))
+    say_lines(f"Line {ending.line_number}", ending.line)
+    say_lines("It was in", *first.stack)
+    say()
+
+
 def _report(explanation: Explanation, files: Sequence[str]) -> None:
+    if explanation.first_failure:
+        _report_failure(explanation.first_failure, files)
     by_cause: dict[str, list[Match]] = {}
     for match in explanation.matches:
         by_cause.setdefault(match.subject.id, []).append(match)

@@ -6,11 +6,12 @@ from typing import BinaryIO, NamedTuple
 
 from hf_rocm_patches.engine import Patch
 from hf_rocm_patches.explain import patch_symptoms
+from hf_rocm_patches.explain.first_failure import FirstFailure, first_failure
 from hf_rocm_patches.explain.job_setup import completed, patterns_of_setup, setup_in
 from hf_rocm_patches.explain.logs.patterns import pattern_of
+from hf_rocm_patches.explain.logs.roster import Roster
 from hf_rocm_patches.explain.logs.search import SearchedLog, Sighting, search_log
 from hf_rocm_patches.explain.logs.tracebacks import is_called_by_user
-from hf_rocm_patches.explain.logs.uncaught import EXCEPTION, first_uncaught
 from hf_rocm_patches.explain.match import Match
 from hf_rocm_patches.explain.ranking import ranked
 from hf_rocm_patches.problems import Setup
@@ -19,6 +20,7 @@ from hf_rocm_patches.problems.common.messages import Message
 
 
 class Explanation(NamedTuple):
+    first_failure: FirstFailure | None
     matches: list[Match]
     empty_files: list[str]
     lacks_sign: bool
@@ -31,11 +33,12 @@ def explain_logs(
     """`logs` are the names and contents of one job's logs. Each is read to its end before the next is asked for."""
     symptoms = {patch: patch_symptoms.patterns_of(patch) for patch in patches}
     libraries = {patch.subject.name for patch in symptoms}
-    wanted = [EXCEPTION, *(pattern for patterns in symptoms.values() for pattern in patterns)]
+    wanted = [pattern for patterns in symptoms.values() for pattern in patterns]
     wanted += [pattern_of(message.wording) for message in _messages()]
-    signs = patterns_of_setup(libraries)
-    searched = [search_log(name, log, wanted, signs) for name, log in logs]
-    deaths = {log.name: first_uncaught(log.sightings.pop(EXCEPTION, ())) for log in searched}
+    signs, roster = patterns_of_setup(libraries), Roster()
+    searched = [search_log(name, log, wanted, signs, roster) for name, log in logs]
+    files = [log.name for log in searched]
+    first = first_failure(roster, files)
     candidates: list[Match] = []
     lacks_sign = False
     for log, setup in _with_setups(searched, libraries, in_job):
@@ -43,8 +46,8 @@ def explain_logs(
         candidates += _problems_in(log, setup)
         for patch, patterns in symptoms.items():
             candidates += patch_symptoms.matches_of(patch, patterns, log, setup)
-    matches = ranked(candidates, deaths, [log.name for log in searched])
-    return Explanation(matches, [log.name for log in searched if log.is_empty], lacks_sign)
+    matches = ranked(candidates, first, files)
+    return Explanation(first, matches, [log.name for log in searched if log.is_empty], lacks_sign)
 
 
 def _messages() -> Iterator[Message]:

@@ -1,9 +1,11 @@
 """Which of a job's possible causes to give, and in what order. Causes of one and the same line are rivals."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from hf_rocm_patches.engine import Patch
+from hf_rocm_patches.explain.first_failure import FirstFailure
+from hf_rocm_patches.explain.logs.endings import is_about_waiting
 from hf_rocm_patches.explain.match import Match
 from hf_rocm_patches.explain.patch_remedies import would_help
 from hf_rocm_patches.problems import Problem, Weight
@@ -12,11 +14,10 @@ from hf_rocm_patches.problems.catalogue import PROBLEMS
 _POSITIONS: dict[object, int] = {problem: number for number, problem in enumerate(PROBLEMS.values())}
 
 
-def ranked(candidates: list[Match], deaths: Mapping[str, int | None], files: Sequence[str]) -> list[Match]:
-    """`deaths` has, for each log, where a rank died of an exception of its own."""
+def ranked(candidates: list[Match], first: FirstFailure | None, files: Sequence[str]) -> list[Match]:
     matches = _precise_before_vague(candidates)
     proven = _proven_by_a_line_of_their_own(matches)
-    matches = _without_consequences(matches, deaths)
+    matches = _without_consequences(_without_waiting(matches, first), first)
     matches = _without_beaten_rivals(matches, proven)
     return _once_a_file(_in_order(matches, files))
 
@@ -31,9 +32,21 @@ def _proven_by_a_line_of_their_own(matches: list[Match]) -> set[Patch | Problem]
     return {match.subject for match in alone if match.weight is Weight.ERROR}
 
 
-def _without_consequences(matches: list[Match], deaths: Mapping[str, int | None]) -> list[Match]:
-    """A lesser error only follows from a weightier one above it or in another log. A death weighs as a vague error."""
-    firsts = {(file, Weight.VAGUE): offset for file, offset in deaths.items() if offset is not None}
+def _without_waiting(matches: list[Match], first: FirstFailure | None) -> list[Match]:
+    """Where one rank died or never came, the others' timeouts need no cause of their own."""
+    if not (first and first.explains_the_waiting):
+        return matches
+    return [it for it in matches if not (it.weight is Weight.AFTERMATH and is_about_waiting(it.sighting.line))]
+
+
+def _without_consequences(matches: list[Match], failure: FirstFailure | None) -> list[Match]:
+    """A lesser error only follows from a weightier one above it or in another log. An exception is a vague error."""
+    raised = (
+        [failure.ending]
+        if failure and failure.how in ("exception", "out-of-memory") and failure.explains_the_waiting
+        else []
+    )
+    firsts = {(ending.file, Weight.VAGUE): ending.offset for ending in raised}
     for match in matches:
         key, offset = (match.file, match.weight), match.sighting.offset
         firsts[key] = min(offset, firsts.get(key, offset))

@@ -82,6 +82,14 @@ def test_every_id_that_doctor_prints_is_explained(explain):
     assert "weakens" in explain("iommu")[1]
 
 
+def test_the_answer_starts_with_the_first_failure_which_alone_is_no_cause(explain):
+    log = "step 1\nsrun: error: nid005123: task 11: Segmentation fault (core dumped)\n"
+    status, printed = explain(a=log)
+    assert status == 0 and printed.startswith("First failure: task 11 on nid005123 died of SIGSEGV.\nLine 2 ")
+    first = {"rank": None, "host": "nid005123", "how": "signal", "file": "a", "line_number": 2}
+    assert json.loads(explain("--json", a=log)[1]) == {"first_failure": first, "matches": []}
+
+
 def test_an_id_that_is_near_none_gets_no_suggestion():
     result = run_cli("explain", "banana", check=False)
     assert result.returncode == 2 and result.stderr.endswith("unknown id 'banana'\n")
@@ -119,7 +127,7 @@ def test_json_tells_a_patch_from_a_known_failure(explain):
 
 
 def test_ranks_with_one_cause_are_told_once_and_rival_causes_follow(explain):
-    printed = explain(a=NO_GPU, b=NO_GPU, c=NO_GPU)[1]
+    printed = explain(a=NO_GPU, b=NO_GPU, c=NO_GPU)[1].partition("\n\n")[2]
     assert printed.count(NO_GPU) == 1 and "File        a, and 2 more\n" in printed
     assert '\nRun:\n            sudo usermod -aG render,video "$USER"\n' in printed
     assert printed.startswith("gpu-not-permitted: ") and "\nOr visible-devices-stacked: " in printed
@@ -129,8 +137,12 @@ def test_ranks_with_one_cause_are_told_once_and_rival_causes_follow(explain):
 def test_an_empty_log_is_called_empty(explain, text):
     status, printed = explain(a=text)
     assert status == 0 and printed.startswith("a is empty.") and "No patch" not in printed
-    assert json.loads(explain("--json", a=text, b="fine")[1]) == {"matches": [], "empty_files": ["a"]}
-    assert json.loads(explain("--json", b="fine")[1]) == {"matches": []}
+    assert json.loads(explain("--json", a=text, b="fine")[1]) == {
+        "first_failure": None,
+        "matches": [],
+        "empty_files": ["a"],
+    }
+    assert json.loads(explain("--json", b="fine")[1]) == {"first_failure": None, "matches": []}
 
 
 def test_a_message_without_a_sign_of_any_gpu_says_what_is_lacking(explain):

@@ -41,7 +41,8 @@ def test_triton_s_amd_back_end_is_a_sign_only_where_it_compiles():
 def test_what_follows_from_an_exception_that_we_do_not_know_gets_no_cause(death):
     assert causes([SLINGSHOT, death, TIMEOUT]) == causes([SLINGSHOT, TIMEOUT], death) == []
     assert causes(["gfx1031", death, SEGFAULT]) == []
-    assert "slingshot-deadlock" in causes([SLINGSHOT, TIMEOUT, death])
+    # After the timeout, it may be the waiting rank's own, unless it says that it is another's.
+    assert ("slingshot-deadlock" in causes([SLINGSHOT, TIMEOUT, death])) == ("[rank3]" not in death)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from typing import BinaryIO, NamedTuple
 
 from hf_rocm_patches.explain.logs.needs import Block
 from hf_rocm_patches.explain.logs.patterns import Pattern
+from hf_rocm_patches.explain.logs.roster import Roster
 from hf_rocm_patches.explain.logs.text import blocks
 from hf_rocm_patches.explain.logs.tracebacks import REACH, Frame, frames_above, quotes_source
 
@@ -40,13 +41,17 @@ class SearchedLog:
     """Of each sign that is there, what its group captured."""
 
 
-def search_log(name: str, log: BinaryIO, messages: Iterable[Pattern], signs: Iterable[Pattern] = ()) -> SearchedLog:
+def search_log(
+    name: str, log: BinaryIO, messages: Iterable[Pattern], signs: Iterable[Pattern] = (), roster: Roster | None = None
+) -> SearchedLog:
     found, earlier, offset = SearchedLog(name), "", 0
     messages, signs = set(messages), set(signs)
     counts = Counter[Pattern]()
     for first_line, text in blocks(log):
         found.is_empty = found.is_empty and not text.strip()
         block = Block(text.replace("\r", "\n"))
+        if roster:
+            roster.read(name, block, earlier, first_line, offset, text)
         for pattern in [pattern for pattern in messages if block.may_match(pattern.needs)]:
             starts = list(itertools.islice(_starts(pattern, pattern.text_in(block)), _MOST_COUNTED))
             counts[pattern] += len(starts)

@@ -1,0 +1,158 @@
+"""Who is in a job's logs, and how each process ended, gathered a block at a time in bounded memory."""
+
+import re
+from collections import Counter, deque
+from collections.abc import Iterator
+
+from hf_rocm_patches.explain.logs.endings import SRUN, Ending, Kind, ending_in, prefix_of
+from hf_rocm_patches.explain.logs.needs import Block
+from hf_rocm_patches.explain.logs.patterns import Pattern
+from hf_rocm_patches.explain.logs.tracebacks import REACH
+
+_TRACEBACK = Pattern(r"Traceback \(most recent call last\):$", lowered=False)
+_STACK = Pattern(r"Current thread 0x", lowered=False)
+_ERROR = Pattern(r"Error(?<=\wError)(?:: |$)", lowered=False)
+_OTHERS = [
+    Pattern(source, lowered=False)
+    for source in (
+        *(
+            "srun: error: ",
+            "kill event",
+            "DUE TO TIME LIMIT",
+            " exited on signal ",
+            "exitcode *: ",
+            "has not come",
+            "have not come",
+        ),
+        *("Watchdog caught", "watchdog got stuck", "Fatal Python error: ", "Memory access fault by GPU"),
+        *("Segmentation fault", r" \(core dumped\)", r"Killed(?:$|  )"),
+    )
+]
+_LAUNCHER = Pattern(r"torch.distributed.elastic")
+_SIZES = [Pattern(r"nranks ([0-9]{1,6})\b"), Pattern(r"world.size['\"]? ?[=:] ?([0-9]{1,6})\b")]
+_PROGRESS = re.compile(r"loss['\"]?(?:: |=| )['\"]?\d")
+_NUMBERS = re.compile(r"\n( *\d+: (?:\[\w+\]:)*|(?:\[\w+\]:)+)")
+_RCCL_HOST = re.compile(r"\n *([0-9]{1,6}): ([\w.-]+):\d+:\d+ \[\d+\] NCCL ")
+_FRAME = re.compile(r'File "(.+)", line (\d+) in (\S+)')
+# A log may repeat a line without end. Of each process's, the first few are read, and the last of each block.
+_FEW, _LAST, _MOST_IN_VAIN, _MOST_KEPT, _LONGEST = 8, 2, 256, 1 << 17, 600
+
+
+class Roster:
+    def __init__(self) -> None:
+        self.endings: dict[tuple[object, ...], Ending] = {}
+        """Each process's first of each kind. Of the tracebacks that may have been caught, its last."""
+        self.stacks: dict[tuple[str, int | None, int | None], list[str]] = {}
+        """The innermost frames that faulthandler printed first, by file, task and rank."""
+        self.hosts: dict[int, str] = {}
+        """By task."""
+        self.pairs: set[tuple[int | None, int | None]] = set()
+        """The task and the rank that a line was seen to have."""
+        self.stated_size = 0
+        self.has_launcher = False
+        """Whether torchrun started the ranks."""
+        self._seen = Counter[tuple[str, ...]]()
+
+    def read(self, file: str, block: Block, earlier: str, first_line: int, offset: int, numbered: str) -> None:
+        """`earlier` is the text before the block, and `numbered` the block with only the line ends that count."""
+        text = block.text
+        if not offset:  # Every rank says something as it starts.
+            self._read_prefixes(block)
+        self.has_launcher = self.has_launcher or bool(_found(_LAUNCHER, block))
+        self.stated_size = max([self.stated_size, *(int(size) for sign in _SIZES for size in _found(sign, block))])
+        starts = {start for pattern in (_ERROR, *_OTHERS) for start in self._lines_with(pattern, file, block)}
+        starts.update(filter(None, (_end_of_traceback(text, it) for it in self._lines_with(_TRACEBACK, file, block))))
+        line_number, previous = first_line, 0
+        for start in sorted(starts):
+            line_number, previous = line_number + numbered.count("\n", previous, start), start
+            line = _line_at(text, start)
+            above = text[start - REACH : start] if start > REACH else earlier + text[:start]
+            if ending := ending_in(line, above):
+                self._keep(
+                    ending._replace(file=file, line_number=line_number, offset=offset + start, line=line.strip())
+                )
+        for start in self._lines_with(_STACK, file, block):
+            self._read_stack(file, text[start : start + REACH].split("\n"))
+        self._forget_what_was_got_over(file, text, offset)
+
+    def _forget_what_was_got_over(self, file: str, text: str, offset: int) -> None:
+        """Where training goes on, a rank was only late, and a traceback only logged."""
+        if doubtful := [key for key in self.endings if key[:2] in ((Kind.MISSED, file), (Kind.LOGGED, file))]:
+            last_step = max((offset + step.start() for step in _PROGRESS.finditer(text)), default=-1)
+            for key in doubtful:
+                if self.endings[key].offset + len(self.endings[key].line) < last_step:
+                    del self.endings[key]
+
+    def _lines_with(self, pattern: Pattern, file: str, block: Block) -> Iterator[int]:
+        """Where they start, without most of the repeats."""
+        if not block.may_match(pattern.needs):
+            return
+        text, in_vain, by_line = block.text, 0, pattern in _OTHERS
+        last = deque[int](maxlen=_LAST)
+        for hit in map(re.Match.start, pattern.regex.finditer(text)):
+            last.append(start := _start_of_line(text, hit))
+            prefix = prefix_of(text, start)
+            words = (
+                _line_at(text, start)[:200]
+                if by_line and prefix.rank is None
+                else text[start:hit].rpartition(" ")[2][-20:]
+            )
+            self._seen[key := (file, pattern.source, prefix.text, words)] += 1
+            in_vain = 0 if self._seen[key] <= _FEW else in_vain + 1
+            if not in_vain:
+                yield start
+            elif in_vain > _MOST_IN_VAIN:
+                last.extend(_start_of_line(text, it.start()) for it in pattern.regex.finditer(text, len(text) - REACH))
+                break
+        if len(self._seen) > _MOST_KEPT:
+            self._seen.clear()
+        yield from last
+
+    def _keep(self, ending: Ending) -> None:
+        key = (ending.kind, ending.file, ending.task, ending.rank, ending.host, ending.detail)
+        if len(self.endings) < _MOST_KEPT and (ending.kind is Kind.LOGGED or key not in self.endings):
+            self.endings[key] = ending
+            self.pairs.add((ending.task, ending.rank))
+            if srun := SRUN.search(ending.line):
+                self._read_tasks(srun["tasks"], ending.host)
+            elif ending.host and ending.task is not None:
+                self.hosts[ending.task] = ending.host
+
+    def _read_tasks(self, listed: str, host: str | None) -> None:
+        for first, last in re.findall(r"\b([0-9]{1,6})(?:-([0-9]{1,6}))?\b", listed):
+            self.pairs.add((int(last or first), None))
+            self.hosts |= dict.fromkeys(range(int(first), int(last or first) + 1)[:1024], host) if host else {}
+
+    def _read_prefixes(self, block: Block) -> None:
+        starts = set(_NUMBERS.findall("\n" + block.text[: 1 << 19]))
+        self.pairs.update(prefix_of(start)[1:] for start in starts)
+        self.hosts |= {int(task): host for task, host in _RCCL_HOST.findall(block.text, 0, 1 << 19)}
+
+    def _read_stack(self, file: str, lines: list[str]) -> None:
+        prefix, task, rank = prefix_of(lines[0])
+        own = [line for line in lines[1:] if line.startswith(prefix)][:4]
+        frames = ["{}:{} in {}".format(*frame.groups()) for line in own if (frame := _FRAME.search(line[:_LONGEST]))]
+        if len(self.stacks) < _MOST_KEPT:
+            self.stacks.setdefault((file, task, rank), frames)
+
+
+def _found(pattern: Pattern, block: Block) -> set[str]:
+    return set(pattern.regex.findall(block.lowered)) if block.may_match(pattern.needs) else set()
+
+
+def _start_of_line(text: str, position: int) -> int:
+    earliest = max(0, position - _LONGEST)
+    return text.rfind("\n", earliest, position) + 1 or earliest
+
+
+def _line_at(text: str, start: int) -> str:
+    return text[start : start + 2 * _LONGEST].partition("\n")[0]
+
+
+def _end_of_traceback(text: str, start: int) -> int | None:
+    """Where its exception stands, whatever that is called: on the process's next line that is not indented."""
+    prefix, limit = "\n" + _line_at(text, start).rpartition("Traceback")[0], start + REACH
+    while start := text.find(prefix, start, limit) + 1:
+        if not text.startswith(" ", start + len(prefix) - 1):
+            return start
+    return None

@@ -1,0 +1,192 @@
+"""The lines are written from the sources of srun, torchrun, ProcessGroupNCCL and faulthandler."""
+
+import io
+import sys
+import textwrap
+
+import pytest
+
+from hf_rocm_patches.explain.causes import explain_logs
+from hf_rocm_patches.explain.logs import text
+from tests.support.interpreters import run_command
+from tests.support.logs import ROCM, traceback
+
+pytestmark = pytest.mark.usefixtures("sysroot")
+
+HOST = "nid005123"
+OTHERS = [rank for rank in range(16) if rank != 11]
+KEY_ERROR = traceback("transformers.trainer:train", "KeyError: 'num_workers'").splitlines()
+STACK = ["Current thread 0x00007f98adcb7b80 (most recent call first):", '  File "/app/data.py", line 8 in fetch']
+SEGFAULT = ["Fatal Python error: Segmentation fault", "", *STACK]
+ABORTS = ["srun: error: nid005122: tasks 0-7: Aborted", f"srun: error: {HOST}: tasks 8-10,12-15: Aborted"]
+OOM_KILL = "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0. Some of the step tasks have been OOM Killed."
+NOT_COME = " 0: hf_rocm_patches: rank 0: fsdp2-load: after 60 seconds, rank 11 has not come. Still waiting"
+
+
+def label(task, lines):
+    return [f"{task:2}: {line}" for line in lines]
+
+
+def hooked(rank, lines):
+    return [f"[rank{rank}]: {line}" for line in lines]
+
+
+def timeouts(ranks=OTHERS, per_task=1):
+    words = "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9, OpType=ALLREDUCE) ran for 600031 ms"
+    lines = "[rank{0}]:[E101 10:00:00.1 ProcessGroupNCCL.cpp:632] [Rank {0}] {1}", "Fatal Python error: Aborted"
+    return [line for rank in ranks for line in label(rank // per_task, [it.format(rank, words) for it in lines])]
+
+
+def srun(task, how):
+    return f"srun: error: {HOST}: task {task}: {how}"
+
+
+def summary(rank, status, host=HOST):
+    return [
+        f"E0101 10:00:01.1 7 torch/distributed/elastic/multiprocessing/api.py:1002] failed (exitcode: {status}) "
+        f"local_rank: {rank % 8} (pid: 9) of binary: /venv/bin/python",
+        *traceback("torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ").splitlines(),
+        *("Root Cause (first observed failure):", "[0]:", "  time      : 2026-01-01_10:00:01", f"  host      : {host}"),
+        *(f"  rank      : {rank} (local_rank: {rank % 8})", f"  exitcode  : {status} (pid: 9) "),
+    ]
+
+
+def explained(*logs):
+    return explain_logs([(str(name), io.BytesIO("\n".join(log).encode())) for name, log in enumerate(logs)], [])
+
+
+def first(*logs):
+    found = explained(*logs).first_failure
+    return found and (found.ending.rank, found.ending.host, found.how)
+
+
+@pytest.mark.parametrize("comes_first", [True, False])
+@pytest.mark.parametrize(
+    ("lines", "host", "how", "words"),
+    [
+        ([srun(11, "Segmentation fault (core dumped)")], HOST, "signal", "task 11"),
+        ([*label(11, SEGFAULT), srun(11, "Exited with exit code 139")], HOST, "signal", "Fatal"),
+        ([srun(11, "Out Of Memory")], HOST, "out-of-memory", "task 11"),
+        ([f" 8: {OOM_KILL}", srun(11, "Out Of Memory")], HOST, "out-of-memory", "oom_kill"),
+        (label(11, hooked(11, KEY_ERROR)), None, "exception", "KeyError"),
+        ([*label(11, KEY_ERROR), srun(11, "Exited with exit code 1")], HOST, "exception", "KeyError"),
+        (
+            [*label(11, KEY_ERROR[:1] + KEY_ERROR[3:]), srun(11, "Exited with exit code 1")],
+            HOST,
+            "exception",
+            "KeyError",
+        ),
+        (label(11, [*KEY_ERROR[:-1], "StopIteration"]), None, "exception", "StopIteration"),
+        (label(11, hooked(11, ["torch.OutOfMemoryError: CUDA out of memory."])), None, "out-of-memory", "CUDA"),
+        ([NOT_COME], None, "absent", "not come"),
+        ([], None, "absent", "Watchdog"),
+    ],
+)
+def test_one_of_16_tasks_fails_and_the_others_time_out(lines, host, how, words, comes_first):
+    log = [ROCM, *(lines + timeouts() if comes_first else timeouts() + lines), *ABORTS]
+    explanation = explained(log)
+    assert first(log) == (11, host, how) and explanation.matches == []
+    assert words in log[explanation.first_failure.ending.line_number - 1]
+
+
+def test_a_silent_rank_that_slurm_ends_was_absent_and_its_stack_says_where():
+    log = [*timeouts(), *ABORTS, "srun: Terminating StepId=7.0", *label(11, STACK), srun(11, "Killed")]
+    assert first(log) == (11, HOST, "absent")
+    assert explained(log).first_failure.stack == ["/app/data.py:8 in fetch"]
+
+
+@pytest.mark.parametrize("ranks", [range(16), range(15), OTHERS[1:], [0, 1, 2]])
+def test_no_rank_is_called_absent_unless_all_the_others_appear(ranks):
+    log = [ROCM, "Using hsn0", *timeouts(ranks)]
+    assert first(log)[2] == "timeout" and explained(log).matches
+
+
+@pytest.mark.parametrize(
+    "sign", ["15: loading", "WORLD_SIZE=16", " 0: nid1:5:5 [0] NCCL INFO comm 0x1 rank 0 nranks 16"]
+)
+def test_the_last_rank_is_missed_where_the_log_shows_the_job_s_size(sign):
+    assert first([sign, *timeouts(range(15))]) == (15, None, "absent")
+    assert first([sign, *timeouts(OTHERS[:-1])])[2] == "timeout"
+
+
+def test_our_roll_call_needs_no_other_rank_and_is_void_once_the_rank_has_come():
+    assert first([NOT_COME, *timeouts([0])]) == first([NOT_COME]) == (11, None, "absent")
+    assert first([NOT_COME, " 0: {'loss': 2.5}"]) is None
+    assert first([NOT_COME, *timeouts(range(16))])[2] == "timeout"
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ([*SEGFAULT, *summary(11, -11)], (11, HOST, "signal")),
+        ([*KEY_ERROR, *summary(11, 1)], (11, HOST, "exception")),
+        ([*summary(11, -9), OOM_KILL], (11, HOST, "out-of-memory")),
+        (summary(11, 3), (11, HOST, None)),
+        (SEGFAULT, (None, HOST, "signal")),
+    ],
+)
+def test_under_srun_torchrun_a_task_is_a_node(lines, expected):
+    waiting = [*timeouts(range(8), per_task=8), *label(0, summary(0, -6, "nid005122"))]
+    assert first([*label(1, lines), srun(1, "Exited with exit code 1"), *waiting]) == expected
+
+
+def test_a_task_is_no_rank_where_nothing_shows_that():
+    assert first([srun(1, "Out Of Memory"), *timeouts(range(8), per_task=8)]) == (None, HOST, "out-of-memory")
+    assert first([srun(1, "Segmentation fault"), *timeouts([0])]) == (None, HOST, "signal")
+
+
+@pytest.mark.parametrize(
+    ("log", "expected"),
+    [
+        (KEY_ERROR, (None, None, "exception")),
+        (["job.sh: line 9:  4242 Killed                  python train.py"], (None, None, "signal")),
+        (["mpirun noticed that process rank 3 with PID 0 on node n2 exited on signal 11 (Seg"], (3, "n2", "signal")),
+        (
+            ["error: *** STEP 7.0 ON n1 CANCELLED AT 2026-01-01 DUE TO TIME LIMIT ***", srun(0, "Terminated")],
+            (None, None, "timeout"),
+        ),
+        (["Traceback (most recent call last):", *KEY_ERROR[3:], "step 2"], None),
+        (["KeyError: 'a' is what it would raise", "the Segmentation fault is mended", "exitcode: 0"], None),
+    ],
+)
+def test_other_endings(log, expected):
+    assert first(log) == expected
+
+
+def test_a_silent_rank_s_logged_traceback_counts_unless_training_went_on():
+    logged = label(11, KEY_ERROR[:1] + KEY_ERROR[3:])
+    assert first([*logged, *timeouts()]) == (11, None, "exception")
+    assert first([*logged, " 0: {'loss': 2.5}", *timeouts()]) == (11, None, "absent")
+
+
+def test_each_rank_may_have_its_own_file():
+    found = explained(timeouts([0]), timeouts([1]), hooked(2, KEY_ERROR)).first_failure.ending
+    assert (found.rank, found.file, found.line_number) == (2, "2", len(KEY_ERROR))
+
+
+def test_1024_ranks_in_many_blocks_among_errors_that_were_caught(monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_SIZE", 1 << 16)
+    noise = [line for rank in range(1024) for line in label(rank, ["ValueError: skipped a sample"])] * 10
+    waiting = timeouts(rank for rank in range(1024) if rank != 700)
+    assert first([*noise, *waiting]) == (700, None, "absent")
+    log = [*noise, *label(700, KEY_ERROR), *noise, *waiting]
+    assert explained(log).first_failure.ending.line_number == len(noise) + len(KEY_ERROR)
+
+
+@pytest.mark.parametrize(("fault", "how"), [("{}['labels']", "exception"), ("ctypes.string_at(0)", "signal")])
+def test_a_real_torchrun(tmp_path, fault, how):
+    script = f"""
+        import ctypes, faulthandler, torch, torch.distributed as distributed
+        faulthandler.enable()
+        distributed.init_process_group("gloo")
+        distributed.barrier()
+        if distributed.get_rank() == 1:
+            {fault}
+        distributed.all_reduce(torch.ones(1))
+    """
+    (tmp_path / "train.py").write_text(textwrap.dedent(script))
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", *rendezvous, "--nproc-per-node=2", "train.py"]
+    log = run_command(torchrun, cwd=tmp_path, check=False).stderr
+    rank, host, found = first([log])
+    assert (rank, found) == (1, how) and f"host      : {host}\n" in log
