@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from hf_rocm_patches.processes.keeper import POLL_SECONDS, fork_kept
-from hf_rocm_patches.processes.mailbox import ANSWERS, REQUESTS, Mailbox
+from hf_rocm_patches.processes.mailbox import ANSWERS, REQUESTS, Mailbox, send
 
 PROGRAM = f"import sys, {__name__} as child; child.main(*sys.argv[1:])"
 _folder: Path | None = None
@@ -24,7 +24,7 @@ def tell(message: object) -> None:
     if _folder:
         sys.stdout.flush()
         sys.stderr.flush()
-        Mailbox(_folder / ANSWERS).send(message)
+        send(_folder / ANSWERS, message)
 
 
 def main(function: str, argument: str, folder: str) -> None:

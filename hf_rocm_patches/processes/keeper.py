@@ -11,7 +11,6 @@ import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn
 
 END, STATUS = "end", "status"
 """Files in the child's folder: the parent's request, and the keeper's answer once every process is gone."""
@@ -78,10 +77,8 @@ def _own_children() -> list[int]:
 
 def _fork(work: Callable[[], object]) -> int:
     _flush()
-    return os.fork() or _exit_after(work)
-
-
-def _exit_after(work: Callable[[], object]) -> NoReturn:
+    if pid := os.fork():
+        return pid
     status = 1
     try:
         work()

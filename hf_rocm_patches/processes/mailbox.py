@@ -1,5 +1,6 @@
 """Messages from one process to another, in a file: unlike a pipe it never fills up, and is the same on Windows."""
 
+import contextlib
 import pickle
 from pathlib import Path
 from typing import Any
@@ -7,27 +8,25 @@ from typing import Any
 import cloudpickle
 
 ANSWERS, REQUESTS = "answers", "requests"
-_LENGTH_BYTES = 8
+
+
+def send(file: Path, message: object) -> None:
+    with file.open("ab") as stream:
+        stream.write(cloudpickle.dumps(message))
 
 
 class Mailbox:
     def __init__(self, file: Path) -> None:
-        self._file, self._position = file, 0
-
-    def send(self, message: object) -> None:
-        data = cloudpickle.dumps(message)
-        with self._file.open("ab") as file:
-            file.write(len(data).to_bytes(_LENGTH_BYTES, "big") + data)
+        self._file, self._position, self._last = file, 0, None
 
     def receive(self) -> Any:
         """The next message, or None while there is no whole one."""
-        if not self._file.exists():
-            return None
-        with self._file.open("rb") as file:
-            file.seek(self._position)
-            header = file.read(_LENGTH_BYTES)
-            length = int.from_bytes(header, "big")
-            if len(header) < _LENGTH_BYTES or len(data := file.read(length)) < length:
-                return None
-            self._position = file.tell()
-        return pickle.loads(data)
+        with contextlib.suppress(FileNotFoundError, EOFError, pickle.UnpicklingError), self._file.open("rb") as stream:
+            stream.seek(self._position)
+            self._last, self._position = pickle.load(stream), stream.tell()
+            return self._last
+
+    def last_told(self) -> Any:
+        while self.receive() is not None:
+            pass
+        return self._last

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hf_rocm_patches.processes import inside, keeper
-from hf_rocm_patches.processes.mailbox import ANSWERS, REQUESTS, Mailbox
+from hf_rocm_patches.processes.mailbox import ANSWERS, REQUESTS, Mailbox, send
 
 T = TypeVar("T")
 LOG = "log"
@@ -24,7 +24,7 @@ class Stopped(Exception):
     """The supervisor was stopped before this child had ended."""
 
 
-class Child(contextlib.AbstractContextManager["Child"]):
+class Child(Mailbox, contextlib.AbstractContextManager["Child"]):
     """One process, with all that it starts, and a private folder. Leaving the block removes them."""
 
     def __init__(self) -> None:
@@ -32,7 +32,7 @@ class Child(contextlib.AbstractContextManager["Child"]):
         self.folder = Path(self._folder.name).resolve()
         self.log = self.folder / LOG
         self.log.touch()
-        self._answers = Mailbox(self.folder / ANSWERS)
+        super().__init__(self.folder / ANSWERS)
         self._process: subprocess.Popen[bytes] | None = None
         self._server: Child | None = None
         self._fork: int | None = None
@@ -52,7 +52,7 @@ class Child(contextlib.AbstractContextManager["Child"]):
         arguments = [f"{function.__module__}:{function.__name__}", json.dumps(argument), str(self.folder)]
         variables = {**variables, "TMPDIR": str(self.folder)}
         if server:
-            Mailbox(server.folder / REQUESTS).send((arguments, variables, self.log))
+            send(server.folder / REQUESTS, (arguments, variables, self.log))
             self._server = server
             return
         command = [sys.executable, "-c", inside.PROGRAM, *arguments]
@@ -73,12 +73,8 @@ class Child(contextlib.AbstractContextManager["Child"]):
         """Do `work` in a copy of this process, which prints where this one does. Not on Windows."""
         self._fork = keeper.fork_kept(self.folder, lambda: inside.run_as_child(self.folder, work))
 
-    def receive(self) -> Any:
-        """The next thing that it has told, or None. Ask `status` first, so as not to miss its last words."""
-        return self._answers.receive()
-
     def status(self) -> int | None:
-        """How it ended, with a signal as a negative number. None while it runs."""
+        """How it ended, a signal being negative. None while it runs. Ask before `receive`, to miss nothing."""
         above = self._process.poll() if self._process else self._server.status() if self._server else None
         try:
             return int((self.folder / keeper.STATUS).read_text())
@@ -134,9 +130,11 @@ class Supervisor:
         """The first answer that is not None. Raises TimeoutError."""
         deadline = time.monotonic() + seconds
         while True:
-            answer = ask()
-            if self.stopped:  # Even with an answer: on Windows, Ctrl-C reaches the child too.
-                raise Stopped
+            try:
+                answer = ask()
+            finally:  # Whatever it found may come of the stop: on Windows, Ctrl-C reaches the child too.
+                if self.stopped:
+                    raise Stopped
             if answer is not None:
                 return answer
             if time.monotonic() > deadline:

@@ -7,11 +7,11 @@ import tempfile
 import traceback
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from hf_rocm_patches.hardware import is_rocm_available, visible_gpus
 from hf_rocm_patches.hardware.architectures import is_integrated
-from hf_rocm_patches.processes import Child, Supervisor, tell
+from hf_rocm_patches.processes import Supervisor, tell
 from hf_rocm_patches.testing.reproducer import BugReproduced, CannotRun
 from hf_rocm_patches.testing.supervision import Suspicion, claim_gpu
 
@@ -79,47 +79,37 @@ def _rank_gpus_seen_by_a_child() -> list[int]:
 def _in_forks(function: Callable[[int], T], count: int, timeout: float) -> list[T]:
     if not hasattr(os, "fork"):
         raise CannotRun("this system cannot fork")
-    results: dict[int, T] = {}
-    suspicions: dict[Child, Suspicion] = {}
 
-    def next_answer(child: Child) -> Any:
-        while isinstance(message := child.receive(), Suspicion):
-            suspicions[child] = message
-        return message
-
-    def next_result() -> tuple[int, T] | None:
-        for index in sorted(set(range(count)) - set(results)):
-            status = children[index].status()
-            if answer := next_answer(children[index]):
-                result, error, trace = answer
-                if error is not None:
-                    raise error from ChildProcessError(f"on rank {index}:\n{trace}")
-                return index, result
-            if status is not None:
+    def all_results() -> list[T] | None:
+        results = []
+        for index, child in enumerate(children):
+            status, told = child.status(), child.last_told()
+            if isinstance(told, dict) and "error" in told:
+                raise told["error"] from ChildProcessError(f"on rank {index}:\n{told['trace']}")
+            if isinstance(told, dict):
+                results.append(told["result"])
+            elif status is not None:
                 raise ChildProcessError(f"rank {index} died")
-        return None
+        return results if len(results) == count else None
 
     with Supervisor() as supervisor:
         children = [supervisor.new_child() for _ in range(count)]
         for index, child in enumerate(children):
             child.fork(partial(_report, function, index))
         try:
-            while len(results) < count:
-                results.update([supervisor.wait_for(next_result, timeout + 10)])
+            return supervisor.wait_for(all_results, timeout + 10)
         except Exception as error:
             for child in children:  # A crash outranks the errors that it caused on the others.
                 child.end()
-                next_answer(child)
-                if crash := suspicions.get(child, Suspicion()).crash(child.status()):
+                if isinstance(told := child.last_told(), Suspicion) and (crash := told.crash(child.status())):
                     raise BugReproduced(crash, observed="failure") from error
             raise
-    return [results[index] for index in range(count)]
 
 
 def _report(function: Callable[[int], object], index: int) -> None:
     try:
-        tell((function(index), None, ""))
+        tell({"result": function(index)})
     except BaseException as error:  # noqa: BLE001 - raised again in the parent
-        tell((None, error, traceback.format_exc()))
+        tell({"error": error, "trace": traceback.format_exc()})
     while True:  # Until it is ended: a rank that left early would break the others' last collective.
         signal.pause()

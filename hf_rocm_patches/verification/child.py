@@ -9,24 +9,23 @@ import pkgutil
 import sys
 import traceback
 from pathlib import Path
+from typing import Any
 
 from hf_rocm_patches.engine.activation import switched_off
 from hf_rocm_patches.processes import serve_forks, tell
 from hf_rocm_patches.testing import BugReproduced, CannotRun, FaultAbsent
 from hf_rocm_patches.testing.simulation import simulated
 
-_is_fork = False
 
-
-def reproduce(module: str) -> None:
+def reproduce(job: dict[str, Any]) -> None:
     faulthandler.enable()
-    if _is_fork and not switched_off():  # What the shared imports would have done, had this run's variables been set.
+    if job["is_fork"] and not switched_off():  # As the shared imports would have, with this run's variables.
         from hf_rocm_patches.engine.registry import registry
 
         registry()
     result: dict[str, object]
     try:
-        line = importlib.import_module(module).REPRODUCER.run()
+        line = importlib.import_module(job["module"]).REPRODUCER.run()
         result = {"outcome": "pass", "detail": str(line), "fault_absent": isinstance(line, FaultAbsent)}
     except CannotRun as error:
         result = {"outcome": "skip", "detail": str(error)}
@@ -41,7 +40,6 @@ def reproduce(module: str) -> None:
 
 def share_imports(preload: list[str]) -> None:
     """It runs no reproducer and no patch itself, so every fork starts from the same state."""
-    global _is_fork
     os.environ["HF_ROCM_PATCHES"] = "0"  # Only now, so that the forks inherit the start-up trigger.
     for step in preload:
         if ":" in step:
@@ -55,6 +53,5 @@ def share_imports(preload: list[str]) -> None:
     if any(file.startswith(("/dev/kfd", "/dev/dxg", "/dev/nvidia")) for file in open_files):
         sys.exit("these imports start the GPU's runtime, which a fork could not use")
     gc.freeze()  # Else each fork's first collection would copy the whole heap.
-    _is_fork = True
     tell("ready")
     serve_forks()

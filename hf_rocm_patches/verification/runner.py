@@ -17,7 +17,7 @@ from hf_rocm_patches.engine.registry import registry
 from hf_rocm_patches.processes import Child, Supervisor
 from hf_rocm_patches.testing import Reproducer
 from hf_rocm_patches.testing.reproducer import Sighting
-from hf_rocm_patches.testing.supervision import GPU_GRANTED, GPU_WANTED, RUN_FOLDER, Suspicion
+from hf_rocm_patches.testing.supervision import GPU_GRANTED, GPU_WANTED, RUN_FOLDER
 from hf_rocm_patches.verification.capacity import torch_may_find_a_gpu
 from hf_rocm_patches.verification.child import reproduce, share_imports
 
@@ -67,8 +67,7 @@ class Runner(Supervisor):
         self._environment = _child_environment(environment)
         self._share_imports = share_imports and sys.platform == "linux"
         self._servers: dict[tuple[str, ...], Child] = {}
-        self._ready: set[Child] = set()
-        self._asking_server = threading.Lock()
+        self._starting_server = threading.Lock()
         self._gpu = threading.Lock() if torch_may_find_a_gpu() else None
 
     def run(self, patch: Patch, *, patched: bool) -> Run:
@@ -83,7 +82,8 @@ class Runner(Supervisor):
             variables[RUN_FOLDER] = str(child.folder)
             try:
                 server = self._server_for(reproducer.preload, child)
-                child.start(reproduce, patch.reproducer, variables if server else self._environment | variables, server)
+                job = {"module": patch.reproducer, "is_fork": bool(server)}
+                child.start(reproduce, job, variables if server else self._environment | variables, server)
                 status = self._wait(child, gpu_turn)
             except TimeoutError:
                 status = None
@@ -93,20 +93,14 @@ class Runner(Supervisor):
         """None where the imports fail or cannot be shared."""
         if not (preload and self._share_imports):
             return None
-
-        def has_loaded() -> bool | None:
-            with self._asking_server:
-                if preload not in self._servers:
-                    self._servers[preload] = self.new_child()
-                    self._servers[preload].start(share_imports, preload, self._environment | {"HF_ROCM_PATCHES": "1"})
-                if (server := self._servers[preload]).receive():
-                    self._ready.add(server)
-                return False if server.status() is not None else server in self._ready or None
-
-        if self.wait_for(has_loaded, self._time_limit):
-            return self._servers[preload]
-        reason = "".join(self._servers[preload].output().splitlines()[-1:])
-        child.log.write_bytes(f"This run shares no imports: {reason}\n".encode())
+        with self._starting_server:
+            if (server := self._servers.get(preload)) is None:
+                server = self._servers[preload] = self.new_child()
+                server.start(share_imports, preload, self._environment | {"HF_ROCM_PATCHES": "1"})
+        self.wait_for(lambda: server.last_told() or server.status(), self._time_limit)
+        if server.status() is None:
+            return server
+        child.log.write_bytes(f"This run shares no imports: {''.join(server.output().splitlines()[-1:])}\n".encode())
         return None
 
     def _wait(self, child: Child, gpu_turn: contextlib.ExitStack) -> int:
@@ -133,14 +127,12 @@ class Runner(Supervisor):
         return True
 
     def _outcome(self, patch: Patch, child: Child, status: int | None) -> Run:
-        suspicion = Suspicion()
-        while isinstance(message := child.receive(), Suspicion):
-            suspicion = message
-        if message:
-            run = Run(**message)
+        told = child.last_told()
+        if isinstance(told, dict):
+            run = Run(**told)
             return replace(run, observed=run.observed or _STANDS_FOR[patch.evidence])
-        if crash := suspicion.crash(status):
-            return Run("fail", crash, suspicion.simulated, observed="failure")
+        if told and (crash := told.crash(status)):
+            return Run("fail", crash, told.simulated, observed="failure")
         if status is None:
             return Run("error", f"it did not finish within {self._time_limit:g} s")
         return Run("error", f"it died with status {status}")

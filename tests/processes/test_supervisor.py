@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from hf_rocm_patches.processes import Stopped, Supervisor, serve_forks, tell
-from hf_rocm_patches.processes.mailbox import Mailbox
+from hf_rocm_patches.processes.mailbox import Mailbox, send
 from tests.support.interpreters import ROOT, child_environment
 
 EVERY_WAY = pytest.mark.parametrize("way", ["fresh", "served", "forked"])
@@ -94,7 +94,7 @@ def test_threads_share_a_supervisor_and_leaving_it_stops_them():
 
 
 def test_half_a_message_is_not_read(tmp_path):
-    Mailbox(tmp_path / "whole").send("ü" * 9)
+    send(tmp_path / "whole", "ü" * 9)
     data, mailbox = (tmp_path / "whole").read_bytes(), Mailbox(tmp_path / "growing")
     for size in range(len(data)):
         (tmp_path / "growing").write_bytes(data[:size])

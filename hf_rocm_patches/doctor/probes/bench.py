@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from types import FrameType
+from typing import cast
 
 from hf_rocm_patches.doctor.probes.child import probe
 from hf_rocm_patches.doctor.probes.results import START, Answer, ProbeResult, one_line
@@ -49,7 +49,7 @@ class Bench(contextlib.ExitStack):
         if threading.current_thread() is threading.main_thread():
             for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGQUIT") if hasattr(signal, name)):
                 if signal.getsignal(number) is signal.SIG_DFL:
-                    self.callback(signal.signal, number, signal.signal(number, _exit))
+                    self.callback(signal.signal, number, signal.signal(number, lambda it, _: sys.exit(128 + it)))
         self.push(self._supervisor)
         return self
 
@@ -76,7 +76,7 @@ class Bench(contextlib.ExitStack):
 
     def _start(
         self, stack: contextlib.ExitStack, gpus: Sequence[int], ids: list[str], variables: Mapping[str, str]
-    ) -> list["_Prober"]:
+    ) -> list[Child]:
         children = [stack.enter_context(self._supervisor.new_child()) for _ in gpus]
         # Never an earlier child's caches, which may hold the wrong kernel that a remedy is meant to avoid.
         folder = str(children[0].folder)
@@ -87,9 +87,9 @@ class Bench(contextlib.ExitStack):
         job = {"ids": ids, "ranks": len(gpus), "folder": folder, "path": path, "lifetime": self._time_limit * 4}
         for rank, (child, gpu) in enumerate(zip(children, gpus, strict=True)):
             child.start(probe, {**job, "gpu": gpu, "rank": rank}, environment)
-        return [_Prober(child) for child in children]
+        return children
 
-    def _result(self, children: list["_Prober"], name: str, gpus: Sequence[int]) -> ProbeResult:
+    def _result(self, children: list[Child], name: str, gpus: Sequence[int]) -> ProbeResult:
         waiting, time_limit = list(children), self._time_limit * _PATIENCE.get(name, 1)
         try:
             answer = self._supervisor.wait_for(lambda: _first_failure_or_last(waiting), time_limit)
@@ -101,25 +101,19 @@ class Bench(contextlib.ExitStack):
         return ProbeResult(name, gpu, answer.result, answer.detail)
 
 
-class _Prober:
-    def __init__(self, child: Child) -> None:
-        self._child, self._log_start = child, 0
-
-    def next_answer(self) -> Answer | None:
-        """None while the current probe runs."""
-        status = self._child.status()
-        answer: Answer | None = self._child.receive()
-        if answer:
-            self._log_start = answer.log_size
-        elif status is not None:
-            telling = list(filter(_TELLING.search, self._child.output(self._log_start).splitlines()))
-            return Answer("crash", ": ".join([_ending(status), *map(one_line, telling[-1:])]))
+def _next_answer(child: Child) -> Answer | None:
+    """None while the current probe runs."""
+    status = child.status()
+    if (answer := cast(Answer | None, child.receive())) or status is None:
         return answer
+    printed = child.output(before.log_size if (before := child.last_told()) else 0)
+    telling = list(filter(_TELLING.search, printed.splitlines()))
+    return Answer("crash", ": ".join([_ending(status), *map(one_line, telling[-1:])]))
 
 
-def _first_failure_or_last(waiting: list[_Prober]) -> Answer | None:
+def _first_failure_or_last(waiting: list[Child]) -> Answer | None:
     """Takes those that have answered off the list."""
-    answers = {child: answer for child in waiting if (answer := child.next_answer())}
+    answers = {child: answer for child in waiting if (answer := _next_answer(child))}
     waiting[:] = [child for child in waiting if child not in answers]
     # A crash comes first: the other ranks' errors follow from it.
     ranked = sorted(answers.values(), key=lambda answer: (answer.result != "crash", answer.result == "pass"))
@@ -130,7 +124,3 @@ def _ending(status: int) -> str:
     if -status in set(signal.Signals):
         return f"killed by {signal.Signals(-status).name}"
     return f"it ended with status {status:#x}" if status > 255 else f"it ended with status {status}"  # 0xc0000005
-
-
-def _exit(number: int, frame: FrameType | None) -> None:
-    raise SystemExit(128 + number)
