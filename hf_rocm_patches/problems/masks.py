@@ -197,6 +197,7 @@ RAY_HIDES_GPUS = Problem(
         "Set them before Ray starts, on every node.",
         variables={
             "RAY_EXPERIMENTAL_NOSET_HIP_VISIBLE_DEVICES": "1",
+            "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",  # Where only CUDA_ is set, Ray uses that one.
             "RAY_EXPERIMENTAL_NOSET_ROCR_VISIBLE_DEVICES": "1",
         },
     ),

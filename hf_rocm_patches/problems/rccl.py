@@ -77,7 +77,9 @@ SCRATCH_RECLAIM = Problem(
     when="on Instinct GPUs, with some releases of ROCm and firmware",
     cause="The runtime takes back scratch memory after each kernel, which slows RCCL so much that it may refuse to "
     "run.",
-    remedy=Remedy("Set it before the job starts, on every node.", variables={"HSA_NO_SCRATCH_RECLAIM": "1"}),
+    remedy=Remedy(
+        "Set it on every node, before the job starts. It costs GPU memory.", variables={"HSA_NO_SCRATCH_RECLAIM": "1"}
+    ),
     probes=("all-reduce",),
     sources=documented("ROCm/rccl!1683", "ROCm/rccl!1911"),
 )
