@@ -4,7 +4,6 @@ from hf_rocm_patches.problems import (
     Problem,
     Remedy,
     Sign,
-    Weight,
     confirmed,
     documented,
     generic,
@@ -13,7 +12,6 @@ from hf_rocm_patches.problems import (
     rocm,
     vague,
 )
-from hf_rocm_patches.problems.common.shared_messages import monitor_finds_no_driver
 from hf_rocm_patches.problems.common.signs import RAY
 
 _MATCHING = "/opt/rocm/share/amd_smi has the one for a system's ROCm: copy that folder, and `pip install` the copy."
@@ -38,24 +36,6 @@ AMDSMI_MISMATCH = Problem(
         command="" if RAY(setup) or _SERVING(setup) else "python -m pip uninstall -y amdsmi pynvml nvidia-ml-py",
     ),
     sources=confirmed("RLinf/RLinf!1507", "pytorch/pytorch#186516", "pytorch/pytorch#133259"),
-)
-
-WSL_HAS_NO_AMDSMI = Problem(
-    id="wsl-has-no-amdsmi",
-    summary="This amd-smi does not work under WSL",
-    messages=[
-        *monitor_finds_no_driver(lambda setup: "wsl" in setup.systems),
-        *generic("Failed to infer device type", only=lambda setup: setup.system == "wsl"),
-        *rocm("Can't initialize amdsmi", weight=Weight.WARNING, only=lambda setup: setup.system == "wsl"),
-    ],
-    when="under WSL",
-    applies=lambda setup: "wsl" in setup.systems and not setup.is_instinct,
-    cause="This amd-smi, rocm-smi or amdsmi package needs the amdgpu kernel driver, which WSL does not have. torch "
-    "works without them, but older releases of vLLM need them.",
-    check="`uname -r` has `microsoft` in it.",
-    remedy="Do not try to load the driver. `rocminfo` shows the GPU. Update vLLM or whatever needs amdsmi. AMD's "
-    "builds of amd-smi from September 2026 on have an experimental back end for WSL, which needs librocdxg.",
-    sources=documented("ROCm/amdsmi#75", "ROCm/legacy-rocm-build#4055", "ROCm/TheRock!7102"),
 )
 
 AMDSMI_FINDS_NO_GPU = Problem(

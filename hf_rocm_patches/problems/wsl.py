@@ -10,9 +10,20 @@ from hf_rocm_patches.hardware.machine import WSL_BRIDGE
 from hf_rocm_patches.hardware.packages import find_library, library_folders, strings_in
 from hf_rocm_patches.hardware.sysroot import rooted
 from hf_rocm_patches.hardware.system import DXG_DEVICE
-from hf_rocm_patches.problems import Finding, Problem, Remedy, Setup, documented, reported, rocm, setting
+from hf_rocm_patches.problems import (
+    Finding,
+    Problem,
+    Remedy,
+    Setup,
+    Weight,
+    documented,
+    generic,
+    reported,
+    rocm,
+    setting,
+)
 from hf_rocm_patches.problems.common.installing import install_torch
-from hf_rocm_patches.problems.common.shared_messages import no_driver, no_gpu
+from hf_rocm_patches.problems.common.shared_messages import monitor_finds_no_driver, no_driver, no_gpu
 
 _RUNTIME = "libhsa-runtime64.so"
 _DETECTION = "HSA_ENABLE_DXG_DETECTION"
@@ -114,6 +125,24 @@ WSL_RUNTIME_MISSING = Problem(
     sources=documented(
         "ROCm/librocdxg#34", "unslothai/unsloth#9729", "ROCm/legacy-rocm-build#3470", "ROCm/TheRock!5283"
     ),
+)
+
+WSL_HAS_NO_AMDSMI = Problem(
+    id="wsl-has-no-amdsmi",
+    summary="This amd-smi does not work under WSL",
+    messages=[
+        *monitor_finds_no_driver(lambda setup: "wsl" in setup.systems),
+        *generic("Failed to infer device type", only=lambda setup: setup.system == "wsl"),
+        *rocm("Can't initialize amdsmi", weight=Weight.WARNING, only=lambda setup: setup.system == "wsl"),
+    ],
+    when="under WSL",
+    applies=lambda setup: "wsl" in setup.systems and not setup.is_instinct,
+    cause="This amd-smi, rocm-smi or amdsmi package needs the amdgpu kernel driver, which WSL does not have. torch "
+    "works without them, but older releases of vLLM need them.",
+    check="`uname -r` has `microsoft` in it.",
+    remedy="Do not try to load the driver. `rocminfo` shows the GPU. Update vLLM or whatever needs amdsmi. AMD's "
+    "builds of amd-smi from September 2026 on have an experimental back end for WSL, which needs librocdxg.",
+    sources=documented("ROCm/amdsmi#75", "ROCm/legacy-rocm-build#4055", "ROCm/TheRock!7102"),
 )
 
 WSL_PROFILER_ABORTS = Problem(

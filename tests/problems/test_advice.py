@@ -185,7 +185,8 @@ def test_wsl_gets_only_what_its_rocm_lacks(rocm, bridge, variable):
 
 def test_amd_smi_without_a_driver_is_answered_by_the_system():
     line = "ERROR:root:Drivers not loaded (amdgpu, amd_hsmp, ionic, bnxt_en drivers not found in modules)"
-    assert causes([WSL, line]) == ["wsl-has-no-amdsmi"] and "no-gpu-driver" in causes(line)
+    assert causes([WSL, line]) == ["wsl-has-no-amdsmi"]
+    assert causes(line) == ["no-gpu-driver", "wsl-has-no-amdsmi"]
     assert "back end for WSL" in remedy("wsl-has-no-amdsmi", WSL, line).note
 
 
