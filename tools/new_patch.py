@@ -13,7 +13,7 @@ from hf_rocm_patches.doctor import ALL_PROBLEMS
 from hf_rocm_patches.engine import Library, Target, ids
 from hf_rocm_patches.engine.declaration import ID_PATTERN
 from hf_rocm_patches.engine.folders import folder_name
-from hf_rocm_patches.engine.installed import distribution_release
+from hf_rocm_patches.hardware.packages import installed_release
 from hf_rocm_patches.patches.builtin import PATCHES
 from tools.matrix.declarations import source_of
 from tools.matrix.trials import published_releases
@@ -138,7 +138,7 @@ def new_files(patch_id: str, target: Target, library: Library) -> dict[Path, str
     else:
         constant = library_folder.upper()
         templates[home / "__init__.py"] = _LIBRARY
-    release = distribution_release(library.name) or str(published_releases(library.name)[-1])
+    release = installed_release(library.name) or str(published_releases(library.name)[-1])
     if source_of(library, Version(release)).definition_of(target) is None:
         raise ValueError(f"the source of {library.name} {release} defines no {target}")
     names = {"id": patch_id, "library_folder": library_folder, "constant": constant, "release": release.split("+")[0]}

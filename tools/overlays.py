@@ -17,7 +17,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from hf_rocm_patches.engine.installed import distribution_release
+from hf_rocm_patches.hardware.packages import installed_release
 from tools.recipes import recipe_of
 
 CACHE = Path(
@@ -46,7 +46,7 @@ def python_path(*requirements: str) -> tuple[Path, ...]:
         name = canonicalize_name(requirement.name)
         if name in chosen:
             continue
-        installed = distribution_release(name)
+        installed = installed_release(name)
         if installed and requirement.specifier.contains(installed, prereleases=True):
             if str(requirement) in map(str, map(Requirement, requirements)):
                 chosen.add(name)
@@ -73,7 +73,7 @@ def environment_with(*requirements: str) -> dict[str, str]:
 
 def files_of(library: str, release: Version) -> Path:
     """A folder with that release's files, for reading. It need not run on this Python."""
-    if distribution_release(library) == str(release):
+    if installed_release(library) == str(release):
         return Path(str(metadata.distribution(library).locate_file("")))
     requirement = f"{canonicalize_name(library)}=={release}"
     try:

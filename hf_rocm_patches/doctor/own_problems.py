@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from hf_rocm_patches.engine import Library, Patch
+from hf_rocm_patches.engine import Library, Patch, State
 from hf_rocm_patches.engine.activation import switched_off
 from hf_rocm_patches.engine.ids import DISABLE, ENABLE, listed_in
 from hf_rocm_patches.engine.registry import registry
@@ -46,11 +46,15 @@ def _enabled_with(*patch_ids: str) -> str:
 
 
 def with_patch(finding: Finding) -> Finding | None:
-    """None where its patch is on. Where that is opt-in, the remedy offers it."""
+    """What a patch will see to in a job is no fault, and None where it was asked to. An opt-in one is offered."""
     patch = registry().patches.get(finding.mended_by) if finding.mended_by else None
     if patch is None or patch.id in listed_in(DISABLE, registry().patches):
         return finding
-    if not patch.opt_in or patch.id in listed_in(ENABLE, registry().patches):
+    if not patch.opt_in:
+        if registry().status_of(patch).state not in (State.READY, State.ACTIVE):
+            return finding
+        return finding._replace(severity="info", message=f"{finding.message} The patch {patch.id} sees to it in a job.")
+    if patch.id in listed_in(ENABLE, registry().patches):
         return None
     note = f"{finding.remedy.note} Or leave it to a patch, with {ENABLE}={_enabled_with(patch.id)}"
     return finding._replace(remedy=finding.remedy._replace(note=note.strip()))

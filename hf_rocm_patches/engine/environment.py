@@ -8,6 +8,7 @@ import json
 import os
 
 _NOTE = "HF_ROCM_PATCHES_SET"
+_stored: dict[str, bytes | None] = {}
 
 
 def set_variable(name: str, value: str | None) -> None:
@@ -15,14 +16,15 @@ def set_variable(name: str, value: str | None) -> None:
     take_back(name)
     _write_note(_read_note() | {name: [os.environ.get(name), value]})
     _assign(name, value)
+    _stored[name] = _as_stored(name)
 
 
 def take_back(*names: str) -> None:
     """Undo `set_variable` for these, or for all. A value that someone else has changed since then stays."""
     note = _read_note()
     for name in note.keys() & (names or note):
-        before, ours = note.pop(name)
-        if os.environ.get(name) == ours:
+        before, _ = note.pop(name)
+        if is_ours(name):
             _assign(name, before)
     _write_note(note)
 
@@ -30,7 +32,13 @@ def take_back(*names: str) -> None:
 def is_ours(name: str) -> bool:
     """Whether its present value comes from `set_variable`."""
     note = _read_note()
-    return name in note and os.environ.get(name) == note[name][1]
+    # A script that assigns the very same value has made it its own, and leaves another object there.
+    is_untouched = name not in _stored or _stored[name] is _as_stored(name)
+    return name in note and os.environ.get(name) == note[name][1] and is_untouched
+
+
+def _as_stored(name: str) -> bytes | None:
+    return os.environb.get(name.encode()) if os.supports_bytes_environ else None
 
 
 def _read_note() -> dict[str, list[str | None]]:

@@ -4,13 +4,13 @@ Only the standard library's importlib.metadata is used. Once anyone imports its 
 it used to give None, so nothing here depends on either answer.
 """
 
-import re
 from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 
 from hf_rocm_patches.engine.declaration import Library
 from hf_rocm_patches.hardware.modules import locate, namespace_of, spec_of
+from hf_rocm_patches.hardware.packages import installed_release
 
 _imported_releases: dict[Library, tuple[object, str]] = {}
 
@@ -18,11 +18,11 @@ _imported_releases: dict[Library, tuple[object, str]] = {}
 def release_of(library: Library) -> str | None:
     """The installed release, or None. It is remembered for each import: an upgrade does not change loaded code."""
     if (spec := spec_of(library.package)) is None:
-        return distribution_release(library.name)
+        return installed_release(library.name)
     if (known := _imported_releases.get(library)) and known[0] is spec:
         return known[1]
     # A checkout on sys.path, as Megatron is often run, has no metadata.
-    if release := distribution_release(library.name) or namespace_of(library.package).get("__version__"):
+    if release := installed_release(library.name) or namespace_of(library.package).get("__version__"):
         _imported_releases[library] = (spec, str(release))
         return str(release)
     return None
@@ -35,15 +35,3 @@ def is_namesake(library: Library, known_modules: Iterable[str]) -> bool:
         return False
     folders = (Path(str(found.locate_file(""))) for found in metadata.distributions(name=library.name))
     return not any(Path(spec.origin).is_relative_to(folder / library.package.partition(".")[0]) for folder in folders)
-
-
-def distribution_release(name: str) -> str | None:
-    for distribution in metadata.distributions(name=name):
-        # An interrupted upgrade leaves a folder without metadata beside the real one.
-        try:
-            text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
-        except UnicodeDecodeError as error:  # Such as an author's name in Latin-1.
-            text = error.object.decode(errors="replace")
-        if version := re.search(r"^Version:[ \t]*(\S+)", text, re.MULTILINE):
-            return version[1]
-    return None

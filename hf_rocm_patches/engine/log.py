@@ -10,7 +10,6 @@ import sys
 
 LOG = "HF_ROCM_PATCHES_LOG"
 _LEVELS = {"debug": logging.INFO, "info": logging.INFO, "warning": logging.WARNING, "": logging.WARNING}
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK", "SLURM_PROCID")
 _logger = logging.getLogger("hf_rocm_patches")
 _said: set[str] = set()
 _acted: set[str] = set()
@@ -34,9 +33,10 @@ def warn_here(patch_id: str, message: str) -> None:
     say_here(_from_patch(patch_id, message))
 
 
-def caution(patch_id: str, message: str, *, here: bool = False) -> None:
-    """Like `warn`, or `warn_here`, where the patch has changed nothing."""
-    say_here(_from_patch(patch_id, message)) if here else say(logging.WARNING, _from_patch(patch_id, message))
+def caution(patch_id: str, message: str, *, here: bool = False, then: str = "") -> None:
+    """Like `warn`, or `warn_here`, where the patch has changed nothing. `then` comes last, and may end in a command."""
+    text = f"{_from_patch(patch_id, message.rstrip())} {then}".rstrip()
+    say_here(text) if here else say(logging.WARNING, text)
 
 
 def has_acted(patch_id: str) -> bool:
@@ -75,8 +75,9 @@ def rank() -> int | None:
     # The function is missing while torch is being imported, and in builds without torch.distributed.
     if distributed and getattr(distributed, "is_initialized", bool)():
         return distributed.get_rank()
-    ranks = (os.environ.get(name, "").strip() for name in _RANK_VARIABLES)
-    return next((int(text) for text in ranks if text.isdecimal()), None)
+    from hf_rocm_patches.hardware.launch import launched_rank
+
+    return launched_rank()
 
 
 def _log_once(level: int, message: str) -> None:

@@ -133,12 +133,12 @@ class Registry:
     def _verdict(self, patch: Patch) -> Verdict:
         if patch.id in self._failures:
             return Verdict(State.FAILED, self._failures[patch.id])
+        if patch.on_import and self._switches[patch.id].on:  # Its targets only keep the setting up to date.
+            return Verdict(State.ACTIVE, f"ran when {patch.subject.package} was imported")
         if (layers := self._live_layers(patch)) and self._switches[patch.id].on:
             if replaced := self.replacement_of(patch):
                 return Verdict(State.OVERRIDDEN, replaced)
             return Verdict(State.ACTIVE, f"wraps {', '.join(layer.target.name for layer in layers)}")
-        if patch.on_import and self._switches[patch.id].on:
-            return Verdict(State.ACTIVE, f"ran when {patch.subject.package} was imported")
         return self._obstacle(patch) or Verdict(State.READY, "applies on import")
 
     def _obstacle(self, patch: Patch) -> Verdict | None:

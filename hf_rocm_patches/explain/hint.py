@@ -9,12 +9,13 @@ import traceback
 
 from hf_rocm_patches.engine import Patch
 from hf_rocm_patches.engine.ids import DISABLE
+from hf_rocm_patches.engine.log import has_acted
 from hf_rocm_patches.engine.registry import registry
 from hf_rocm_patches.explain.causes import explain_logs
 from hf_rocm_patches.explain.logs.text import HINT_PREFIX
 from hf_rocm_patches.explain.once_per_node import is_first_on_node
 from hf_rocm_patches.explain.patch_remedies import would_help
-from hf_rocm_patches.problems import Weight
+from hf_rocm_patches.problems import Problem, Setup, Weight
 from hf_rocm_patches.problems.common.setup import NOTEBOOK
 
 
@@ -32,6 +33,7 @@ def hint_for(error: BaseException, *, in_cell: bool = False) -> list[str]:
         for match in explain_logs([("", log)], registry().patches.values(), in_job=True).matches
         if match.weight is not Weight.WARNING
         if not isinstance(match.subject, Patch) or would_help(match.subject)
+        if isinstance(match.subject, Patch) or not _was_cured(match.subject, match.setup)
     ]
     if not matches:
         return []
@@ -46,6 +48,12 @@ def hint_for(error: BaseException, *, in_cell: bool = False) -> list[str]:
         *(f"    {line}" for line in paste.text.splitlines()),
         *_prefixed(remedy.note, more),
     ]
+
+
+def _was_cured(problem: Problem, setup: Setup) -> bool:
+    """A patch may take its variable out again once that has been read, and the problem then seems to be there."""
+    found = problem.detected(setup)
+    return bool(found and found.mended_by and has_acted(found.mended_by))
 
 
 def _prefixed(*texts: str) -> list[str]:

@@ -73,3 +73,9 @@ def mask_for(
     # Beside ROCR_, torch reads HIP_ alone. And Ray refuses to start where HIP_ and CUDA_ differ.
     needs_both = variable != ROCR and CUDA in environment and (variable == HIP or ROCR in environment)
     return dict.fromkeys((HIP, CUDA) if needs_both else (variable,), numbers)
+
+
+def hides_every_gpu_on_purpose(environment: Mapping[str, str]) -> bool:
+    """The usual ways to ask for the CPU, and what Slurm sets in a job without GPUs."""
+    values = [environment.get(ROCR), *(hip_mask(environment) or ())[1:]]
+    return any(value is not None and value.strip() in ("", "-1", "NoDevFiles") for value in values)

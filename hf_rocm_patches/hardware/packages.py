@@ -2,7 +2,6 @@
 
 import contextlib
 import glob
-import importlib.util
 import os
 import re
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING
 from packaging.version import Version
 
 from hf_rocm_patches.hardware.build import torch_build
+from hf_rocm_patches.hardware.modules import locate
 from hf_rocm_patches.hardware.sysroot import read_bytes, rooted
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ _SYSTEM_LIBRARY_FOLDERS = ("usr/lib", "usr/lib64", "usr/lib/*-linux-gnu", "usr/l
 
 
 def package_folder(name: str) -> Path | None:
-    spec = importlib.util.find_spec(name)
+    spec = locate(name)
     return Path(spec.origin).parent if spec and spec.origin else None
 
 

@@ -33,6 +33,16 @@ def _mended() -> dict[str, str]:
     return {variable: re.sub(_SWITCHED_ON, "expandable_segments:False", os.environ[variable])}
 
 
+def without_the_option(settings: str) -> str:
+    return ",".join(part for part in settings.split(",") if not re.fullmatch(rf"\s*{_SWITCHED_ON}\s*", part))
+
+
+def variables_without_the_option() -> dict[str, str]:
+    """Each that has it, since torch's releases differ in which they read. An empty one still hides the next."""
+    given = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
+    return {name: kept for name, settings in given.items() if (kept := without_the_option(settings)) != settings}
+
+
 _IS_ON = Sign(r"expandable_segments: ?true(?! to avoid)", here=_mended)
 _IS_IGNORED = Sign(r"expandable_segments not supported")
 
@@ -47,7 +57,7 @@ def _detect_on_rdna4(setup: Setup) -> Iterator[Finding]:
             message = (
                 f"{setting(variable)} is reported to give NaN and crashes on RDNA4 (pytorch#195202, pytorch#187343)."
             )
-            yield Finding("warning", message)
+            yield Finding("warning", message, mended_by="rdna4-allocator")
 
 
 def _turn_off(setup: Setup) -> Remedy:
@@ -71,6 +81,7 @@ EXPANDABLE_SEGMENTS_CORRUPT = Problem(
     detect=_detect_on_rdna4,
     finding_id="expandable-segments",
     remedy=_turn_off,
+    mended_by=("rdna4-allocator",),
     probes=("allocation", "training"),
     sources=confirmed("pytorch/pytorch#195202", "pytorch/pytorch#187343", "ROCm/legacy-rocm-build#6603"),
 )

@@ -62,6 +62,7 @@ WORKING_OVERRIDES = {
 }
 _WITHOUT_RCCL = ("gfx1103", "gfx1150", "gfx1152", "gfx1153")  # https://github.com/ROCm/TheRock/issues/150
 _RCCL_FAILED = Sign(r"hip failure:? 'invalid", r"nccl error", r"ncclunhandledcudaerror")
+_AS_GFX1030 = {OVERRIDE: "10.3.0"}
 _HAS_TRAINED = Sign(r"loss['\"]?(?:: |=)['\"]?\d")
 _MALFORMED_OVERRIDE = Sign(
     r"hsa_override_gfx_version=['\"]?(?:\d+(?:\.\d+)?|gfx\w+)?['\"]?$",
@@ -85,7 +86,23 @@ def _detect_missing_kernels(setup: Setup) -> Iterator[Finding]:
         message = _lack(setup, str(alike[0].arch), built)
         if variable := override_variable(alike[0], topology, os.environ):
             message += f"; {setting(variable)} gives this {alike[0].native_arch} that name"
-        yield Finding("error", f"{message}.", _kernels_for(alike, variable, built, setup, topology))
+        if _runs_as_gfx1030(built, setup, topology):
+            remedy = Remedy(f"Or install a torch with its own: `{install_torch(setup).for_shell()}`", _AS_GFX1030)
+            yield Finding("error", f"{message}.", remedy, mended_by="sibling-chip")
+        else:
+            yield Finding("error", f"{message}.", _kernels_for(alike, variable, built, setup, topology))
+
+
+def _runs_as_gfx1030(built: frozenset[str], setup: Setup, topology: Topology) -> bool:
+    """Whether a job may set the override unasked. It renames every GPU, so none may be the worse for it."""
+    names = {gpu.native_arch or "unknown" for gpu in visible_gpus() or []}
+    are_siblings = all(name == "gfx1030" or (name.startswith("gfx103") and name not in built) for name in names)
+    has_card = (
+        setup.nvidia or topology.forbidden_nodes or not all(is_integrated(it.native_arch) for it in topology.gpus)
+    )
+    is_idle_graphics = all(map(is_integrated, names)) and has_card
+    is_chosen = any(name.startswith(OVERRIDE) for name in os.environ)
+    return "gfx1030" in built and are_siblings and not is_idle_graphics and not is_chosen
 
 
 def _lack(setup: Setup, names: str, built: frozenset[str]) -> str:
@@ -262,6 +279,7 @@ NO_KERNELS = Problem(
     detect=_detect_missing_kernels,
     finding_id="torch-kernels",
     remedy=_get_kernels,
+    mended_by=("sibling-chip",),
     probes=PROBES,
     sources=documented(
         "pytorch/pytorch#179865",

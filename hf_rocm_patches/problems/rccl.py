@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from hf_rocm_patches.hardware import visible_gpus
+from hf_rocm_patches.hardware import torch_build, visible_gpus
 from hf_rocm_patches.hardware.architectures import is_integrated
 from hf_rocm_patches.hardware.machine import iommu_file, is_cray, shared_memory_size
 from hf_rocm_patches.hardware.system import text_of
@@ -27,6 +27,7 @@ from hf_rocm_patches.problems.common.shared_messages import collective_timeout
 _LEGACY_IPC = "HSA_ENABLE_IPC_MODE_LEGACY"
 _LEGACY_IPC_ON = Sign(r"hsa_enable_ipc_mode_legacy\W{1,4}1", here=lambda: os.environ.get(_LEGACY_IPC) == "1")
 _LEGACY_IPC_OFF = Sign(r"hsa_enable_ipc_mode_legacy\W{1,4}0", here=lambda: os.environ.get(_LEGACY_IPC) == "0")
+_KEEP_SCRATCH = "HSA_NO_SCRATCH_RECLAIM"
 _IPC_FAILED = [
     *rocm(
         "hipIpc{Get|Open}MemHandle…{failed|invalid}",
@@ -67,6 +68,14 @@ def _may_use_legacy_ipc(setup: Setup) -> bool:
     return _LEGACY_IPC_ON(setup) or (is_default and not _LEGACY_IPC_OFF(setup))
 
 
+def _detect_scratch_reclaim(setup: Setup) -> Iterator[Finding]:
+    build, names = torch_build(), {gpu.native_arch for gpu in visible_gpus() or []}
+    # The variable is reported to slow an MI50.
+    if names == {"gfx90a"} and build and build.rocm_before((7, 13)) is False and _KEEP_SCRATCH not in os.environ:
+        message = f"From ROCm 7.13, small collectives on gfx90a are 5 to 10 times slower without {_KEEP_SCRATCH}=1."
+        yield Finding("info", message, mended_by="gfx90a-scratch")
+
+
 SCRATCH_RECLAIM = Problem(
     id="scratch-reclaim",
     summary="RCCL needs HSA_NO_SCRATCH_RECLAIM",
@@ -77,11 +86,11 @@ SCRATCH_RECLAIM = Problem(
     when="on Instinct GPUs, with some releases of ROCm and firmware",
     cause="The runtime takes back scratch memory after each kernel, which slows RCCL so much that it may refuse to "
     "run.",
-    remedy=Remedy(
-        "Set it on every node, before the job starts. It costs GPU memory.", variables={"HSA_NO_SCRATCH_RECLAIM": "1"}
-    ),
+    detect=_detect_scratch_reclaim,
+    remedy=Remedy("Set it on every node, before the job starts. It costs GPU memory.", variables={_KEEP_SCRATCH: "1"}),
+    mended_by=("gfx90a-scratch",),
     probes=("all-reduce",),
-    sources=documented("ROCm/rccl!1683", "ROCm/rccl!1911"),
+    sources=documented("ROCm/rccl!1683", "ROCm/rccl!1911", "ROCm/rocm-systems!8657"),
 )
 
 IPC_MODE = Problem(

@@ -43,7 +43,7 @@ def fake_rocm_build(*, hip: str = "7.1.25424", rocm: str | None = "7.1.0", versi
     simulated.append("a ROCm build")
 
 
-def write_rocm_torch(folder: Path) -> Path:
+def write_rocm_torch(folder: Path, *, rocm: str = "7.1.0") -> Path:
     """Fill `folder` so that, on PYTHONPATH, it makes the installed torch a ROCm build in child processes too."""
     if (spec := importlib.util.find_spec("torch")) is None or spec.origin is None:
         raise ModuleNotFoundError("torch is not installed", name="torch")
@@ -51,7 +51,8 @@ def write_rocm_torch(folder: Path) -> Path:
     links.mkdir(parents=True)
     for name in set(os.listdir(real)) - {"version.py", "__pycache__"}:
         os.symlink(real / name, links / name)
-    (links / "version.py").write_text(f"{(real / 'version.py').read_text()}\nhip = '7.1.25424'\nrocm = '7.1.0'\n")
+    hip = f"{rocm.rpartition('.')[0]}.25424"
+    (links / "version.py").write_text(f"{(real / 'version.py').read_text()}\nhip = {hip!r}\nrocm = {rocm!r}\n")
     return folder
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from hf_rocm_patches.engine import Patch, State
 from hf_rocm_patches.engine.gating import pin_obstacle
-from hf_rocm_patches.engine.installed import distribution_release
+from hf_rocm_patches.hardware.packages import installed_release
 from hf_rocm_patches.processes import Stopped
 from hf_rocm_patches.verification.results import Result
 from hf_rocm_patches.verification.runner import Run, Runner, reproducer_of
@@ -57,9 +57,9 @@ def _obstacle(patch: Patch) -> Run | None:
     except Exception as error:  # noqa: BLE001 - another package's reproducer must not end the whole command
         return Run("error", f"its reproducer cannot be loaded: {error!r}")
     needed = dict.fromkeys([patch.subject.name, *(reproducer.requires if reproducer else ())])
-    if missing := [name for name in needed if distribution_release(name) is None]:
+    if missing := [name for name in needed if installed_release(name) is None]:
         # pip would fetch a CUDA build as their requirement.
-        first = "" if distribution_release("torch") else "install the build of torch for this machine, then "
+        first = "" if installed_release("torch") else "install the build of torch for this machine, then "
         return Run("skip", f"not installed: {first}pip install {' '.join(missing)}")
-    verdict = pin_obstacle(patch, distribution_release(patch.subject.name) or "", forced=True)
+    verdict = pin_obstacle(patch, installed_release(patch.subject.name) or "", forced=True)
     return Run("skip", verdict.reason) if verdict and verdict.state is State.NOT_NEEDED else None

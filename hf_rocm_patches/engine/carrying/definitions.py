@@ -6,7 +6,7 @@ import importlib.util
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from typing import Any
 
 from hf_rocm_patches.engine.carrying.canonical import canonical
@@ -84,7 +84,7 @@ class Source:
 
     def _read(self, module: str) -> ModuleText | None:
         spec: Any = self.spec_of(module)
-        if spec is None or spec.origin is None:
+        if spec is None or spec.origin is None or isinstance(spec.loader, ExtensionFileLoader):
             return None
         if (text := spec.loader.get_source(spec.name)) is None:
             raise LookupError(f"{module} has no source")

@@ -6,8 +6,8 @@ Found by compiling transformers' own kernels for each architecture. A release th
 import functools
 import re
 
-from hf_rocm_patches.engine.installed import distribution_release
 from hf_rocm_patches.hardware import ARCHITECTURES, Architecture
+from hf_rocm_patches.hardware.packages import installed_release
 
 _ALL = {architecture.family for architecture in ARCHITECTURES.values()}
 _CANNOT_CONVERT = {
@@ -43,4 +43,4 @@ def why_not_compiled(architecture: Architecture, *, multiplies: bool) -> str | N
 @functools.cache
 def _is_amds_fork() -> bool:
     """It may have support for newer GPUs that the release of the same number lacks."""
-    return any("rocm" in (distribution_release(name) or "") for name in _DISTRIBUTIONS)
+    return any("rocm" in (installed_release(name) or "") for name in _DISTRIBUTIONS)

@@ -1,0 +1,64 @@
+"""Applying a problem's remedy in the job, where that is a variable which the runtime reads as it starts.
+
+A script may still choose its GPUs, or set the variable itself, after it has imported torch. So a cure is decided at the
+import, and again at each call that may start HIP, until it has been read.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from hf_rocm_patches.engine import Target, set_variable, take_back
+from hf_rocm_patches.hardware import hip_has_started
+
+if TYPE_CHECKING:
+    from hf_rocm_patches.problems import Problem
+
+Variables = Mapping[str, str]
+
+
+def hip_starters(only_if: Callable[[], bool]) -> list[Target]:
+    """The calls through which torch starts HIP. On a machine that does not meet `only_if`, they stay as they are."""
+    return [Target(f"torch.cuda:{name}", only_if=only_if) for name in ("is_available", "device_count", "_lazy_init")]
+
+
+def torch_has_started() -> bool:
+    return sys.modules["torch.cuda"].is_initialized()
+
+
+def variables_for(problem: "Problem", patch_id: str) -> Variables:
+    """Those of the remedy, where the problem is found here and says that this patch mends it."""
+    from hf_rocm_patches.problems import Setup
+
+    findings = problem.findings(Setup.here(is_the_job=True))
+    return next((found.remedy.variables for found in findings if found.mended_by == patch_id), {})
+
+
+class Cure:
+    """`choose` gives the variables to set, and says so."""
+
+    def __init__(self, choose: Callable[[], Variables], *, has_been_read: Callable[[], bool] = hip_has_started) -> None:
+        self._choose, self._has_been_read = choose, has_been_read
+        self._names: list[str] = []
+        self._decided_for: dict[str, str] | None = None
+
+    def decide(self, *, again: bool = False) -> None:
+        """`again`: something other than the environment has changed."""
+        if torch_has_started() or (self._decided_for == dict(os.environ) and not again):
+            return
+        if not self._has_been_read():
+            self.withdraw()
+            for name, value in self._choose().items():
+                set_variable(name, value)
+                self._names.append(name)
+        self._decided_for = dict(os.environ)
+
+    def withdraw(self) -> None:
+        self._decided_for = None
+        while self._names:
+            take_back(self._names.pop())
+
+    def before_call(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        self.decide()
+        return original(*args, **kwargs)

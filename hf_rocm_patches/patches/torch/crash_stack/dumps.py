@@ -1,0 +1,79 @@
+"""Turning faulthandler on and off, without ever displacing another handler."""
+
+import atexit
+import ctypes
+import faulthandler
+import signal
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+# Python's `signal` module knows only the handlers that were set through it, and a JVM's is not.
+_sigaction = ctypes.CDLL(None).sigaction
+
+
+class _Stderr:
+    """faulthandler holds this until the program gives it a file of its own."""
+
+    def fileno(self) -> int:
+        return 2
+
+
+class Dump:
+    """The stacks of all threads at these signals, each of which then takes its default course."""
+
+    def __init__(self, numbers: list[int], turn_on: Callable[[Any], None], turn_off: Callable[[], object]) -> None:
+        self._numbers, self._turn_on, self._turn_off = numbers, turn_on, turn_off
+        self._file: Callable[[], _Stderr | None] = lambda: None
+        self._handler: int | None = None
+
+    def start(self) -> None:
+        if sys.__stderr__ and not any(_handler_in(_action(number)) for number in self._numbers):
+            self._turn_on(file := _Stderr())
+            self._file, self._handler = weakref.ref(file), _handler_in(_action(self._numbers[0]))
+
+    def stop(self) -> bool:
+        """Whether it was in effect. faulthandler puts the defaults back, also over a handler that has come since."""
+        if self._file() is None:
+            return False
+        others = self._actions_of_others()
+        self._turn_off()
+        for number, action in others.items():
+            _sigaction(number, action, None)
+        return not others
+
+    def make_way(self) -> None:
+        """Python turns faulthandler off as it ends, while a JVM's threads may still need their handlers."""
+        if self._actions_of_others():
+            self.stop()
+
+    def _actions_of_others(self) -> dict[int, Any]:
+        actions = {number: _action(number) for number in self._numbers}
+        return {number: action for number, action in actions.items() if _handler_in(action) != self._handler}
+
+
+def _action(number: int) -> Any:
+    """A `struct sigaction`, with room to spare."""
+    action = (ctypes.c_void_p * 64)()
+    _sigaction(number, None, action)
+    return action
+
+
+def _handler_in(action: Any) -> int | None:
+    """None for the default."""
+    return action[0]
+
+
+FATAL = Dump(
+    [signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL],
+    faulthandler.enable,
+    faulthandler.disable,
+)
+TERMINATION = Dump(
+    [signal.SIGTERM],
+    lambda file: faulthandler.register(signal.SIGTERM, file, chain=True),
+    lambda: faulthandler.unregister(signal.SIGTERM),
+)
+atexit.register(FATAL.make_way)
+atexit.register(TERMINATION.make_way)

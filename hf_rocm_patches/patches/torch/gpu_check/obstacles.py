@@ -1,0 +1,57 @@
+"""Those of `doctor`'s errors that are certain to keep a job from its GPU."""
+
+import os
+import zlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from hf_rocm_patches.engine import caution
+from hf_rocm_patches.hardware import Gpu, visible_gpus
+from hf_rocm_patches.hardware.architectures import same_generation
+from hf_rocm_patches.hardware.kernels import built_architectures
+from hf_rocm_patches.hardware.launch import is_first_on_its_node
+from hf_rocm_patches.hardware.machine import worth_using
+from hf_rocm_patches.hardware.masks import hides_every_gpu_on_purpose
+
+if TYPE_CHECKING:
+    from hf_rocm_patches.problems import Problem
+
+_SAID = "HF_ROCM_PATCHES_SAID"
+"""Keeps a launcher's ranks, and a rank's workers, from repeating their parent."""
+
+
+def warn_of_obstacle(patch_id: str, *, kernels_too: bool) -> bool:
+    """Whether there is one."""
+    for problem, is_of_this_process in _suspects(visible_gpus(), kernels_too):
+        from hf_rocm_patches.problems import Setup
+
+        setup = Setup.here(is_the_job=True)
+        if (found := problem.detected(setup)) and found.severity == "error":
+            digest = str(zlib.crc32(ascii(found.message).encode()))
+            if os.environ.get(_SAID) != digest and (is_of_this_process or is_first_on_its_node()):
+                paste = found.remedy.to_paste(setup)
+                message = " ".join(filter(None, [found.message, found.remedy.note]))
+                caution(patch_id, message, here=True, then=paste.text and f"{paste.where}:\n{paste.text}")
+            os.environ[_SAID] = digest
+            return True
+    return False
+
+
+def _suspects(gpus: list[Gpu] | None, kernels_too: bool) -> Iterator[tuple["Problem", bool]]:
+    """A healthy job loads no problem."""
+    if gpus is None or (not gpus and hides_every_gpu_on_purpose(os.environ)):
+        return
+    # A job on the graphics card does not mind what becomes of the Ryzen's own graphics.
+    used = [gpu for gpu in gpus if gpu.native_arch and gpu.native_arch in worth_using(gpus)]
+    if not gpus or any(gpu.arch and not same_generation(gpu.arch, str(gpu.native_arch)) for gpu in used):
+        from hf_rocm_patches.problems.kernels import WRONG_GFX_OVERRIDE
+
+        yield WRONG_GFX_OVERRIDE, False
+    if not gpus:
+        from hf_rocm_patches.problems.masks import VISIBLE_DEVICES_STACKED
+
+        yield VISIBLE_DEVICES_STACKED, True
+    if kernels_too and (built := built_architectures()) is not None and any(gpu.arch not in built for gpu in used):
+        from hf_rocm_patches.problems.kernels import NO_KERNELS
+
+        yield NO_KERNELS, False
