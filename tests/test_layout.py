@@ -1,12 +1,19 @@
 import ast
+import graphlib
 
 import pytest
 
 from tests.support.interpreters import ROOT, run_python
 
 PACKAGE = ROOT / "hf_rocm_patches"
+SITECUSTOMIZE = PACKAGE / "startup/site/sitecustomize.py"
 MAY_IMPORT = {
     "hardware": set(),
+    "startup": {"explain", "engine", "hardware"},
+    "_boot.py": {"startup", "engine"},
+    "_api.py": {"startup", "engine", "hardware"},
+    "__init__.py": {"_api"},
+    "__main__.py": {"cli"},
     "engine": {"hardware"},
     "patches": {"problems", "engine", "hardware", "testing"},
     "testing": {"engine", "hardware", "processes"},
@@ -38,9 +45,27 @@ def is_for_reproducers(name):
 
 @pytest.mark.parametrize("part", MAY_IMPORT)
 def test_imports_point_one_way(part):
-    paths = list((PACKAGE / part).rglob("*.py"))
+    # `run` starts this file as Python starts the .pth file, from outside the package.
+    paths = [path for path in PACKAGE.rglob("*.py") if path.is_relative_to(PACKAGE / part) and path != SITECUSTOMIZE]
     assert {name[0] for name in ours(*paths)} <= {part, *MAY_IMPORT[part]}
     assert "importlib_metadata" not in {name.partition(".")[0] for name in imported_names(*paths)}
+
+
+def test_every_part_has_its_rule():
+    assert {path.relative_to(PACKAGE).parts[0] for path in PACKAGE.rglob("*.py")} == set(MAY_IMPORT)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    modules = {path.relative_to(PACKAGE).with_suffix("").parts: path for path in PACKAGE.rglob("*.py")}
+    modules = {name[:-1] if name[-1] == "__init__" else name: path for name, path in modules.items()}
+
+    def holder(name):
+        return tuple(name) if tuple(name) in modules else holder(name[:-1])
+
+    # A package that only hands on its modules' names is no part of a circle.
+    fronts = {(), ("engine",), ("problems",)}
+    imports = {name: set(map(holder, ours(path))) - fronts - {name} for name, path in modules.items()}
+    graphlib.TopologicalSorter(imports).prepare()
 
 
 def test_no_fix_imports_a_reproducer():

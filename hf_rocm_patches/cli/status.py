@@ -1,6 +1,7 @@
-"""Show what is patched and why, without importing torch or the libraries."""
+"""Show any problem, and the patches that can act here, without importing torch or the libraries."""
 
 import argparse
+from collections import Counter
 from dataclasses import asdict
 
 from rich.text import Text
@@ -8,10 +9,13 @@ from rich.text import Text
 from hf_rocm_patches import __version__
 from hf_rocm_patches.cli.gpus import gpus_as_json, print_gpus
 from hf_rocm_patches.cli.output import add_json_option, as_text, console, new_table, print_json, say
+from hf_rocm_patches.doctor import diagnose
 from hf_rocm_patches.engine import PatchStatus, State
 from hf_rocm_patches.engine.registry import registry
 from hf_rocm_patches.hardware import is_rocm_available, torch_build
+from hf_rocm_patches.problems import Setup
 
+_ON, _BROKEN = (State.ACTIVE, State.READY), (State.FAILED, State.OVERRIDDEN)
 _STYLES = {State.ACTIVE: "green", State.READY: "green", State.UNTESTED: "yellow", State.FAILED: "red"}
 _ORDER = [
     *(State.FAILED, State.OVERRIDDEN, State.UNTESTED, State.ACTIVE, State.READY),
@@ -20,6 +24,7 @@ _ORDER = [
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--all", action="store_true", help="list every patch, with its state and the reason")
     add_json_option(parser)
 
 
@@ -37,8 +42,8 @@ def main(options: argparse.Namespace) -> int:
         )
     else:
         _print_platform()
-        _print_patches(statuses)
-    return int(any(status.state in (State.FAILED, State.OVERRIDDEN) for status in statuses))
+        (_print_table if options.all else _print_summary)(statuses)
+    return int(any(status.state in _BROKEN for status in statuses))
 
 
 def _print_platform() -> None:
@@ -55,8 +60,31 @@ def _print_platform() -> None:
     say()
 
 
-def _print_patches(statuses: list[PatchStatus]) -> None:
+def _print_table(statuses: list[PatchStatus]) -> None:
     table = new_table("patch", "state", "why")
     for status in sorted(statuses, key=lambda status: _ORDER.index(status.state)):
         table.add_row(status.id, Text(status.state.value, _STYLES.get(status.state, "")), as_text(status.reason))
     console().print(table)
+
+
+def _print_summary(statuses: list[PatchStatus]) -> None:
+    concerned = [status for status in statuses if registry().could_act(registry().patches[status.id])]
+    broken = [it for it in statuses if it.state in _BROKEN or (it.state is State.UNTESTED and it in concerned)]
+    on_guard = [status for status in concerned if status.state in _ON]
+    errors = [finding for finding in diagnose(Setup.here()) if finding.severity == "error"]
+    for finding in errors:
+        say(f"error: {finding.id}: {finding.message} `hf-rocm-patches doctor` has the remedy.", style="red")
+    if broken:
+        _print_table(broken)
+    if not (errors or broken or registry().why_not_automatic):
+        say("No problem found.", style="green")
+    if on_guard:
+        table = new_table("library", "patches that are ready to act on this machine")
+        for library in dict.fromkeys(status.library for status in on_guard):
+            table.add_row(as_text(library), ", ".join(status.id for status in on_guard if status.library == library))
+        say()
+        console().print(table)
+    rest = [status.state for status in statuses if status not in broken + on_guard]
+    counts = Counter("for other machines" if state in _ON else state.value for state in rest)
+    say()
+    console().print(f"{len(rest)} others, which --all lists: " + ", ".join(f"{n} {what}" for what, n in counts.items()))

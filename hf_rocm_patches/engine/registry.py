@@ -107,7 +107,13 @@ class Registry:
     def is_missed(self, patch: Patch) -> bool:
         """Whether it stands down as untested, though it could have acted on this machine."""
         found = self._obstacle(patch)
-        return found is not None and found.state is State.UNTESTED and _could_act(patch)
+        return found is not None and found.state is State.UNTESTED and self.could_act(patch)
+
+    def could_act(self, patch: Patch) -> bool:
+        try:
+            return patch.could_act is None or patch.could_act()
+        except Exception:  # noqa: BLE001 - it only decides what is shown, and in doubt that is
+            return True
 
     def is_forced(self, patch: Patch) -> bool:
         """Whether it is on only because the user forces it on an untested release."""
@@ -275,13 +281,6 @@ class Registry:
                         layer.remove()
             if newly_failed:
                 say_here(f"could not install {', '.join(newly_failed)}: {self._failures[newly_failed[0]]}")
-
-
-def _could_act(patch: Patch) -> bool:
-    try:
-        return patch.could_act is None or patch.could_act()
-    except Exception:  # noqa: BLE001 - it only words a warning, and in doubt the warning is given
-        return True
 
 
 _registry: Registry | None = None

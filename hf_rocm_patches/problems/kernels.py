@@ -97,10 +97,8 @@ def _runs_as_gfx1030(built: frozenset[str], setup: Setup, topology: Topology) ->
     """Whether a job may set the override unasked. It renames every GPU, so none may be the worse for it."""
     names = {gpu.native_arch or "unknown" for gpu in visible_gpus() or []}
     are_siblings = all(name == "gfx1030" or (name.startswith("gfx103") and name not in built) for name in names)
-    has_card = (
-        setup.nvidia or topology.forbidden_nodes or not all(is_integrated(it.native_arch) for it in topology.gpus)
-    )
-    is_idle_graphics = all(map(is_integrated, names)) and has_card
+    has_card = setup.nvidia or not all(is_integrated(gpu.native_arch) for gpu in topology.gpus)
+    is_idle_graphics = all(map(is_integrated, names)) and (has_card or topology.forbidden_nodes)
     is_chosen = any(name.startswith(OVERRIDE) for name in os.environ)
     return "gfx1030" in built and are_siblings and not is_idle_graphics and not is_chosen
 
