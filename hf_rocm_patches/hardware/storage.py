@@ -1,6 +1,8 @@
 """Which file system holds a folder, and whether this user can write there. Nothing here writes."""
 
 import os
+import sys
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -51,3 +53,10 @@ def can_write(folder: Path) -> bool:
     nearest = Path(os.path.realpath(next(path for path in (folder, *folder.parents) if os.path.lexists(path))))
     is_kernels = nearest.parts[1:2] in (("proc",), ("sys",))  # access() says yes to root, who can make nothing there.
     return os.path.isdir(nearest) and not is_kernels and os.access(nearest, os.W_OK | os.X_OK)
+
+
+def fixes_file() -> Path:
+    """Where `doctor --fix` saves, for this user and this Python's environment."""
+    folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    environment = zlib.crc32(os.fsencode(os.path.realpath(sys.prefix)))
+    return Path(folder, "hf_rocm_patches", f"fixes-{environment:08x}.json")

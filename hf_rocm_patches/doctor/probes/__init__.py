@@ -1,7 +1,7 @@
 """Small real workloads on each GPU, and the search for variables that cure a failure. Only children import torch."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from hf_rocm_patches.doctor.probes.bench import Bench
 from hf_rocm_patches.doctor.probes.remedies import with_remedies
@@ -9,7 +9,7 @@ from hf_rocm_patches.doctor.probes.results import ALL_REDUCE, PER_GPU, START, Pr
 from hf_rocm_patches.hardware import is_rocm_available
 from hf_rocm_patches.hardware.system import is_capture
 
-__all__ = ["TIME_LIMIT", "ProbeResult", "run_probes"]
+__all__ = ["TIME_LIMIT", "ProbeResult", "rerun_probes", "run_probes"]
 
 TIME_LIMIT = 60.0
 
@@ -32,6 +32,15 @@ def run_probes(
     if (ALL_REDUCE, None) not in results:
         results[ALL_REDUCE, None] = ProbeResult(ALL_REDUCE, None, "skip", "it needs two GPUs that work")
         announce(results[ALL_REDUCE, None])
+    return list(results.values())
+
+
+def rerun_probes(variables: Mapping[str, str], time_limit: float, probes: Sequence[str] = PER_GPU) -> list[ProbeResult]:
+    """With these variables, and without a search for others."""
+    results: dict[tuple[str, int | None], ProbeResult] = {}
+    with Bench(time_limit) as bench:
+        for gpus, ids in _rounds(bench, [START, *probes], results):
+            results |= {(result.id, result.gpu): result for result in bench.run(gpus, ids, variables)}
     return list(results.values())
 
 

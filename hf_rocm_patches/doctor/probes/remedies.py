@@ -34,7 +34,8 @@ def with_remedies(bench: Bench, gpus: Sequence[int], results: Sequence[ProbeResu
             if _passed(control):
                 yield dataclasses.replace(first, detail=f"{first.detail}; it passed when run again, unchanged")
             else:
-                yield dataclasses.replace(first, remedy=Remedy(variables=dict(variables)).for_shell())
+                cure = dict(variables)
+                yield dataclasses.replace(first, remedy=Remedy(variables=cure).for_shell(), cure=cure)
 
 
 def variable_remedies(probe: str, architecture: str | None) -> dict[str, Mapping[str, str]]:

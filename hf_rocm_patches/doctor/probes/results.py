@@ -1,7 +1,8 @@
 """The probes' ids, and what one reports."""
 
 import textwrap
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 Verdict = Literal["pass", "wrong", "error", "crash", "timeout", "skip"]
@@ -72,6 +73,11 @@ class ProbeResult:
     detail: str
     remedy: str | None = None
     """The line that made it pass."""
+    cure: Mapping[str, str] | None = field(default=None, compare=False)
+    """That line's variables. The JSON leaves them out."""
+
+    def as_json(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "cure"}
 
     @property
     def failed(self) -> bool:

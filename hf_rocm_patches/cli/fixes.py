@@ -1,0 +1,72 @@
+"""The saved fixes, as `doctor --fix`, `doctor --undo-fix` and `status` show them."""
+
+import argparse
+import os
+
+from hf_rocm_patches.cli.output import say
+from hf_rocm_patches.doctor.fixing import Choice
+from hf_rocm_patches.engine import State
+from hf_rocm_patches.engine.registry import registry
+from hf_rocm_patches.hardware.storage import fixes_file
+from hf_rocm_patches.problems.common.saved_fixes import Fix, UnusableFileError, read_fixes, save_fixes
+
+PATCH_ID = "saved-fixes"
+
+
+def save(choices: list[Choice], *, quiet: bool) -> list[dict[str, object]]:
+    """Returns the choices for JSON. With `quiet`, standard output is left to that."""
+    saved = [choice.fix for choice in choices if not choice.why_not_saved]
+    try:
+        save_fixes(saved)
+    except (OSError, UnusableFileError) as error:
+        raise argparse.ArgumentError(None, f"nothing was saved: {error}") from error
+    for fix, why_not in choices:
+        where = "on this host" if fix.is_costly else "on any host"
+        outcome = f"Not saved, since {why_not}." if why_not else f"Saved for your jobs {where} with these GPUs."
+        say(f"{_described(fix)}\n  {outcome}", stderr=quiet)
+    undo = f"They are in {fixes_file()}. `hf-rocm-patches doctor --undo-fix` removes them."
+    say(undo if saved else "Nothing was saved.", stderr=quiet)
+    return [{**fix._asdict(), "saved": not why_not, "reason": why_not} for fix, why_not in choices]
+
+
+def undo(*, quiet: bool) -> bool:
+    """Whether there was anything to remove."""
+    try:
+        fixes_file().unlink()
+    except FileNotFoundError:
+        say("No fixes are saved.", stderr=quiet)
+        return False
+    except OSError as error:
+        raise argparse.ArgumentError(None, f"cannot remove {fixes_file()}: {error.strerror}") from error
+    say(f"Removed the saved fixes, which were in {fixes_file()}.", stderr=quiet)
+    return True
+
+
+def saved_as_json() -> list[dict[str, object]]:
+    return [{**fix._asdict(), "applies": not (why_not := _why_not(fix)), "reason": why_not} for fix in _read()]
+
+
+def print_saved() -> None:
+    for fix in _read():
+        why_not = _why_not(fix)
+        say(f"Saved fix: {_described(fix)}" + (f" Not in effect: {why_not}." if why_not else ""))
+
+
+def _read() -> list[Fix]:
+    try:
+        return read_fixes()
+    except UnusableFileError as error:
+        say(f"warning: {error}. `hf-rocm-patches doctor --undo-fix` removes it.", stderr=True)
+        return []
+
+
+def _why_not(fix: Fix) -> str | None:
+    status = registry().status_of(registry().patches[PATCH_ID])
+    if status.state not in (State.READY, State.ACTIVE):
+        return f"{PATCH_ID} is {status.state} ({status.reason})"
+    own = [name for name, value in fix.variables.items() if os.environ.get(name, value) != value]
+    return fix.why_not_here() or (f"your own {', '.join(own)} wins" if own else None)
+
+
+def _described(fix: Fix) -> str:
+    return f"{' '.join(map('='.join, fix.variables.items()))}, which cured {', '.join(fix.probes)}."

@@ -1,0 +1,57 @@
+"""Choosing which of the variables that cured a probe are safe to keep for later jobs."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from hf_rocm_patches.doctor.probes import ProbeResult
+from hf_rocm_patches.doctor.probes.results import kind_of
+from hf_rocm_patches.hardware import architecture_named
+from hf_rocm_patches.hardware.aotriton import EXPERIMENTAL, reported_wrong
+from hf_rocm_patches.problems.common.saved_fixes import Fix, can_be_saved
+
+Rerun = Callable[[Mapping[str, str]], list[ProbeResult]]
+"""Runs every probe with these variables."""
+
+
+class Choice(NamedTuple):
+    fix: Fix
+    why_not_saved: str | None
+
+
+def choose_fixes(results: Sequence[ProbeResult], rerun: Rerun) -> Iterator[Choice]:
+    """Each is tried on every probe and GPU, beside those chosen before it: a cure for one may break another."""
+    cures: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    for result in results:
+        if result.cure:
+            cures.setdefault(tuple(result.cure.items()), []).append(result.id)
+    chosen: dict[str, str] = {}
+    for variables, probes in cures.items():
+        fix = Fix.found_here(dict(variables), list(dict.fromkeys(probes)))
+        why_not = _objection(fix) or _harm(fix, results, rerun(chosen | fix.variables))
+        if not why_not:
+            chosen |= fix.variables
+        yield Choice(fix, why_not)
+
+
+def _objection(fix: Fix) -> str | None:
+    if own := [name for name, value in fix.variables.items() if os.environ.get(name, value) != value]:
+        return f"your own {own[0]} would win, so change that"
+    if not can_be_saved(fix.variables):
+        return "it is not one that this package may set in a job"
+    if EXPERIMENTAL in fix.variables:
+        for gpu in filter(None, map(architecture_named, fix.architectures)):
+            if report := reported_wrong(gpu):
+                return f"these kernels are reported to give wrong results on {gpu.name}: {report}"
+    return None
+
+
+def _harm(fix: Fix, before: Sequence[ProbeResult], after: Sequence[ProbeResult]) -> str | None:
+    # Once a GPU starts at all, probes fail that had no chance to before.
+    excused = {(result.id, result.gpu) for result in before if result.failed and result.cure != fix.variables}
+    if not any(result.stops_the_rest for result in before):
+        for result in after:
+            is_its_own = EXPERIMENTAL in fix.variables and kind_of(result.id) == "attention"
+            if result.failed and (is_its_own or (result.id, result.gpu) not in excused):
+                return f"with it, {result.line}"
+    return None
