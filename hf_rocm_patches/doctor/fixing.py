@@ -47,11 +47,11 @@ def _objection(fix: Fix) -> str | None:
 
 
 def _harm(fix: Fix, before: Sequence[ProbeResult], after: Sequence[ProbeResult]) -> str | None:
-    # Once a GPU starts at all, probes fail that had no chance to before.
-    excused = {(result.id, result.gpu) for result in before if result.failed and result.cure != fix.variables}
-    if not any(result.stops_the_rest for result in before):
-        for result in after:
-            is_its_own = EXPERIMENTAL in fix.variables and kind_of(result.id) == "attention"
-            if result.failed and (is_its_own or (result.id, result.gpu) not in excused):
-                return f"with it, {result.line}"
+    """A failure that it should have cured, or that is new."""
+    known = {(result.id, result.gpu) for result in before if result.failed and result.cure != fix.variables}
+    untried = {result.gpu for result in before if result.stops_the_rest}
+    for result in after:
+        is_excused = (result.id, result.gpu) in known or (untried & {result.gpu, None} and result.id not in fix.probes)
+        if result.failed and (not is_excused or (EXPERIMENTAL in fix.variables and kind_of(result.id) == "attention")):
+            return f"with it, {result.line}"
     return None
