@@ -1,4 +1,4 @@
-"""Where files are kept: which file system holds a folder, and whether this user can write there. Nothing here writes."""
+"""Where files are kept: on which file system, and whether this user can write there. Nothing here writes."""
 
 import os
 import sys
