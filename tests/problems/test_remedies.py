@@ -84,7 +84,7 @@ def test_a_job_can_detect_and_cure_a_problem_without_the_catalogue(sysroot, whee
         assert not {{pattern for sign in Sign.declared for pattern in sign.patterns}} & set(patterns)
         print(*sys.modules)
     """
-    options = {"HF_ROCM_PATCHES_SYSROOT": sysroot.root, "HF_ROCM_PATCHES": 0, "path": [wheels.torch().folder]}
+    options = {"HF_ROCM_PATCHES_SYSROOT": sysroot.root, "path": [wheels.torch().folder]}
     loaded = run_python(code, **options).stdout.split()
     ours = {name.split(".")[1] for name in loaded if name.startswith("hf_rocm_patches.")}
     topics = {name.split(".")[2] for name in loaded if name.startswith("hf_rocm_patches.problems.")}

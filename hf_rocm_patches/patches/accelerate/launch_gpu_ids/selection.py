@@ -6,7 +6,6 @@ import re
 
 from hf_rocm_patches.engine import caution, inform, warn_here
 from hf_rocm_patches.hardware.masks import CUDA, HIP, ROCR, hip_mask
-from hf_rocm_patches.patches.accelerate.launch_gpu_ids import PATCH
 
 
 def select_gpus(environment: dict[str, str], gpu_ids: str, *, ranks: str, script: str) -> None:
@@ -29,7 +28,7 @@ def _narrow_allocation(environment: dict[str, str], gpu_ids: str, listed: str, r
         _set_masks(environment, chosen, gpu_ids)
     if environment.get(CUDA, environment[HIP]) != environment[HIP]:
         environment[CUDA] = environment[HIP]
-        inform(PATCH.id, f"gave {CUDA}, which HIP ignores, the value of {HIP}, since Ray refuses two that differ")
+        inform("launch-gpu-ids", f"gave {CUDA}, which HIP ignores, the value of {HIP}: Ray refuses two that differ")
 
 
 def _correct_count(environment: dict[str, str], gpu_ids: str, script: str) -> None:
@@ -52,7 +51,7 @@ def _names_a_mask(script: str) -> bool:
 
 def _set_masks(environment: dict[str, str], chosen: list[str], gpu_ids: str) -> None:
     environment[HIP] = environment[CUDA] = ",".join(chosen)
-    warn_here(PATCH.id, f"set {HIP}={environment[HIP]} for --gpu_ids {gpu_ids}. It takes the place of {CUDA}")
+    warn_here("launch-gpu-ids", f"set {HIP}={environment[HIP]} for --gpu_ids {gpu_ids}. It takes the place of {CUDA}")
 
 
 def _choose(gpu_ids: str, hip: str | None, rocr: str | None) -> list[str] | None:
@@ -106,7 +105,7 @@ def _warn_of_two_readings(option: str, allocation: str, *, taken: list[str], oth
 
 
 def _warn(message: str) -> None:
-    caution(PATCH.id, message, here=True)  # Each node's launcher has an allocation of its own.
+    caution("launch-gpu-ids", message, here=True)  # Each node's launcher has an allocation of its own.
 
 
 def _is_id(entry: str) -> bool:

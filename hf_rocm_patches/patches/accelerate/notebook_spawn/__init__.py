@@ -9,8 +9,6 @@ from hf_rocm_patches.hardware import has_distributed
 from hf_rocm_patches.patches._calls import argument
 from hf_rocm_patches.patches.accelerate import ACCELERATE
 
-PATCH_ID = "notebook-spawn"
-
 
 def launch(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     import torch.distributed
@@ -25,7 +23,7 @@ def launch(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 PATCH = Patch(
-    id=PATCH_ID,
+    id="notebook-spawn",
     summary="Launch a notebook's function on several GPUs after HIP has started",
     library=ACCELERATE,
     releases=Releases(since="1.6.0", tested_through="1.16.0"),

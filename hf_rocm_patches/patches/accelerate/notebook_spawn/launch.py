@@ -12,7 +12,6 @@ from torch.distributed.launcher import api
 from hf_rocm_patches.engine import caution, inform, swapped, warn_here
 from hf_rocm_patches.hardware import hip_has_started, visible_gpus
 from hf_rocm_patches.patches._calls import argument
-from hf_rocm_patches.patches.accelerate.notebook_spawn import PATCH_ID
 from hf_rocm_patches.patches.accelerate.notebook_spawn.main_script import names_defined_on_import, script_not_imported
 from hf_rocm_patches.patches.accelerate.notebook_spawn.packing import pack
 from hf_rocm_patches.patches.accelerate.notebook_spawn.plain_pickle import plain_pickle_sends
@@ -78,7 +77,7 @@ def _own_entry(function: Any, args: tuple[Any, ...], *, upstream_forks: bool) ->
         if imported is not None and plain_pickle_sends((function, args), imported):
             return None
         parcel = pack(function, args, imported or ())
-        inform(PATCH_ID, "the ranks get the function and its arguments through cloudpickle")
+        inform("notebook-spawn", "the ranks get the function and its arguments through cloudpickle")
         return RankEntry(function, parcel, like_fork=parcel.has_definitions, imports_script=imported is not None)
     if not _forked_ranks_would_lose_their_gpus():
         return None
@@ -86,10 +85,10 @@ def _own_entry(function: Any, args: tuple[Any, ...], *, upstream_forks: bool) ->
         parcel = pack(function, args, ())
     except pickle.PicklingError as error:  # Ranks that keep to the CPU work as they are.
         message = f"HIP has started, so forked ranks cannot use a GPU, but they are forked because {error}"
-        caution(PATCH_ID, message, here=True)
+        caution("notebook-spawn", message, here=True)
         return None
     warn_here(
-        PATCH_ID,
+        "notebook-spawn",
         "HIP has started, so the ranks are spawned and not forked. They import every library anew, "
         "so make any change to one inside the launched function",
     )

@@ -4,7 +4,6 @@ import os
 
 from hf_rocm_patches.engine import inform
 from hf_rocm_patches.hardware import gpu_of_rank, locality_of
-from hf_rocm_patches.patches.accelerate.numa_affinity import PATCH
 
 # Our last binding, and the CPUs permitted before it: a later call may move the process to another socket.
 _permitted_before: dict[frozenset[int], frozenset[int]] = {}
@@ -27,5 +26,7 @@ def bind(local_rank: int) -> str | None:
         return f"the system refused to change them ({error})"
     _permitted_before.clear()
     _permitted_before[cpus] = permitted
-    inform(PATCH.id, f"bound local rank {local_rank} to {len(cpus)} CPUs of NUMA node {node}, next to GPU {gpu.pci}")
+    inform(
+        "numa-affinity", f"bound local rank {local_rank} to {len(cpus)} CPUs of NUMA node {node}, next to GPU {gpu.pci}"
+    )
     return None

@@ -7,7 +7,6 @@ from typing import Any
 
 from hf_rocm_patches.engine import warn
 from hf_rocm_patches.patches._calls import argument
-from hf_rocm_patches.patches.bitsandbytes.bnb_torch_fallback import ID
 from hf_rocm_patches.patches.bitsandbytes.bnb_torch_fallback.native import REMEDY, NoKernel
 
 Kernel = Callable[..., Any]
@@ -31,7 +30,10 @@ def with_fallback(operator: str, backend: str, *, kernel: Kernel) -> Kernel:
         except NoKernel as refusal:
             if (fallback := _fallback(operator, args, kwargs)) is None:
                 raise
-            warn(ID, f"bitsandbytes {refusal.why}, so it runs its slower torch implementations. {REMEDY}")
+            warn(
+                "bnb-torch-fallback",
+                f"bitsandbytes {refusal.why}, so it runs its slower torch implementations. {REMEDY}",
+            )
         # Only here has the traceback let go of the buffers that the kernel allocated.
         before = is_falling_back.set(True)
         try:

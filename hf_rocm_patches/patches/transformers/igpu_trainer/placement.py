@@ -9,7 +9,6 @@ import torch
 
 from hf_rocm_patches.engine import caution, warn
 from hf_rocm_patches.hardware.desktop import Desktop, mixed_desktop
-from hf_rocm_patches.patches.transformers.igpu_trainer import PATCH
 
 _FIRST_GPU = torch.device("cuda", 0)
 _model = ContextVar[Any]("model", default=None)
@@ -27,7 +26,7 @@ def keep_to_discrete_gpus(arguments: Any, device: Any) -> Any:
         return device
     arguments._n_gpu = count = len(desktop.discrete)
     warn(
-        PATCH.id,
+        "igpu-trainer",
         f"Trainer uses {desktop.discrete_gpus} and leaves out {desktop.integrated_gpu}. With DataParallel's share for "
         f"that GPU gone, the global batch is {count} times the per-device batch, and not {desktop.gpu_count} times",
     )
@@ -71,7 +70,7 @@ def _script_has_chosen(model: Any, desktop: Desktop) -> bool:
     )
     if in_use:
         caution(
-            PATCH.id,
+            "igpu-trainer",
             f"the script has put tensors on {desktop.integrated_gpu}, so Trainer keeps its own choice of GPUs and of "
             f"batch. To train on {desktop.discrete_gpus}, start the job with {desktop.discrete_only}",
         )
