@@ -57,7 +57,7 @@ def _detect_on_rdna4(setup: Setup) -> Iterator[Finding]:
             message = (
                 f"{setting(variable)} is reported to give NaN and crashes on RDNA4 (pytorch#195202, pytorch#187343)."
             )
-            yield Finding("warning", message, mended_by="rdna4-allocator")
+            yield Finding("warning", message)
 
 
 def _turn_off(setup: Setup) -> Remedy:

@@ -22,6 +22,8 @@ WITHOUT_FP8 = {"fp8-capability", "diffusers-fp8", "torchtitan-fp8"}
 MOE = {"moe-eager-experts", "moe-grouped-mm"}
 ANY_GPU = {"bnb-tied-fp32", "notebook-spawn", "tp-replicated-parameter", "conv3d-patch-embedding", "conv3d-lora"}
 BY_CAPABILITY = {"gfx9": {"deepgemm-gate", "trl-hopper"}, "gfx11": {"diffusers-nvfp4"}, "gfx12": {"diffusers-nvfp4"}}
+BEFORE_HIP_STARTS = {"sibling-chip", "rdna4-allocator", "gfx90a-scratch", "saved-fixes"}
+BEFORE_HIP_STARTS |= {"gpu-check", "cpu-fallback", "crash-stack"}
 NEW, OLD = ("2.13.0+rocm7.13", "7.13.0"), ("2.9.1+rocm6.4", "6.4.43484")
 
 
@@ -31,7 +33,9 @@ def patches():
 
 
 def deciding_by_gpu_or_build():
-    return [patch for patch in patches() if patch.could_act and not patch.id.startswith(("fsdp2", "miopen"))]
+    """Less those that go by files and variables too, or do nothing in doubt. They have tests of their own."""
+    others = [patch for patch in patches() if patch.id not in BEFORE_HIP_STARTS]
+    return [patch for patch in others if patch.could_act and not patch.id.startswith(("fsdp2", "miopen"))]
 
 
 def could_act():
@@ -103,5 +107,5 @@ def test_the_carry_rules():
         "trl-hopper",
         "windows-warmup",
     }
-    assert rules[Carry.GUARD] == NO_DISTRIBUTED | TORCHAO_NO_DISTRIBUTED | others
+    assert rules[Carry.GUARD] == NO_DISTRIBUTED | TORCHAO_NO_DISTRIBUTED | BEFORE_HIP_STARTS | others
     assert rules[Carry.NEVER] >= {"apu-no-mmap", "megatron-wgrad-fusion", "moe-grouped-mm", "unsloth-gemma3-gfx1153"}

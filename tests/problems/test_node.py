@@ -78,7 +78,7 @@ def test_a_plug_in_for_another_hip(sysroot, wheels, built_for, count):
     sysroot.make(*PAIR).write({"dev/cxi0": "", "site/librccl-net-ofi.so": f"\0libamdhip64.so.{built_for}\0"})
     sysroot.export(LD_LIBRARY_PATH=f"/nowhere:{sysroot.root}/site", **MONITOR)
     wheels.torch("2.14.0+rocm10.1.0", hip="7.16.0")
-    assert ["built for HIP 6" in finding.message for finding in found()] == [True] * count
+    assert ["built for HIP 6" in finding.message for finding in found("slingshot")] == [True] * count
 
 
 def test_a_plug_in_that_is_named_by_its_path(sysroot, wheels, tmp_path, monkeypatch):

@@ -52,7 +52,8 @@ def test_a_variable_mends_missing_kernels(sysroot, wheels, paste, gpus, variable
     sysroot.make(*gpus).export(**variables)
     wheels.torch(kernels=USUAL)
     [finding] = found("torch-kernels")
-    assert (finding.id, finding.severity, finding.remedy[: len(pasted)]) == ("torch-kernels", "error", pasted)
+    severity = "info" if gpus == ["gfx1031"] else "error"  # There a job sets it by itself.
+    assert (finding.id, finding.severity, finding.remedy[: len(pasted)]) == ("torch-kernels", severity, pasted)
     paste(finding.remedy)
     assert found("torch-kernels") + found("gfx-override") == []
 
