@@ -81,7 +81,6 @@ GPU_CASES = {
     "gpu-experts": GpuCase(expert=(768, 2048)),
     "gpu-small-experts": GpuCase(expert=(256, 512)),
 }
-WHOLE_CASES = {"gpu-whole": "no", "gpu-whole-mixed": "bf16"}  # The values are accelerate's mixed_precision.
 GPU_REPEATS = 3
 
 
@@ -255,11 +254,9 @@ def time_on_gpu(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def gpu_accelerator(mixed_precision: str = "no") -> Any:
+def gpu_accelerator() -> Any:
     torch.set_num_threads(1)  # As under torchrun.
-    accelerator = fsdp2_accelerator(
-        cpu_ram_efficient_loading=True, auto_wrap_policy="transformer_based_wrap", mixed_precision=mixed_precision
-    )
+    accelerator = fsdp2_accelerator(cpu_ram_efficient_loading=True, auto_wrap_policy="transformer_based_wrap")
     dist.broadcast(torch.zeros(1, device="cuda"), src=0)  # NCCL starts here, in nobody's time.
     return accelerator
 
@@ -296,39 +293,14 @@ def run_gpu_case(name: str, file: Path) -> None:
         print(f"{way:18}{taken * 1000:10.0f}{seconds['accelerate'] / taken:10.2f}{size / taken / 1e9:8.1f}", flush=True)
 
 
-def run_whole(name: str, file: Path) -> None:
-    """What a user waits for: `from_pretrained` and `prepare`, with the file in the page cache."""
-    import transformers
-
-    accelerator = gpu_accelerator(WHOLE_CASES[name])
-    build_for_gpu(GpuCase()).config.save_pretrained(file.parent)
-    if not file.exists():
-        save_file(checkpoint_for(GpuCase()), file)
-    os.environ.update(ACCELERATE_USE_FSDP="true", FSDP_CPU_RAM_EFFICIENT_LOADING="true")
-    transformers.logging.disable_progress_bar()
-
-    def start() -> None:
-        model = transformers.AutoModelForCausalLM.from_pretrained(file.parent, dtype=torch.bfloat16)
-        accelerator.prepare(model, torch.optim.AdamW(model.parameters()))
-
-    samples: dict[Callable[..., object], list[float]] = {hf_rocm_patches.apply: [], hf_rocm_patches.revert: []}
-    for _, switch in itertools.product(range(GPU_REPEATS), samples):
-        switch("fsdp2-load", "fsdp2-ties")
-        samples[switch].append(time_on_gpu(start))
-        accelerator.free_memory()
-    patched, stock = map(statistics.median, samples.values())
-    print(f"\n{name}: {stock:.2f} s on stock, {patched:.2f} s patched, a speed-up of {stock / patched:.2f}", flush=True)
-
-
 def report_on_gpu(name: str, file: Path) -> None:
     """In a process of its own, so that the first load is a first one."""
-    run = run_whole if name in WHOLE_CASES else run_gpu_case
-    run_ranks(lambda _: run(name, file), 1, backend="nccl", timeout=3600)
+    run_ranks(lambda _: run_gpu_case(name, file), 1, backend="nccl", timeout=3600)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    on_gpu = [*GPU_CASES, *WHOLE_CASES]
+    on_gpu = list(GPU_CASES)
     parser.add_argument(
         "--case", nargs="+", choices=[*CASES, *on_gpu], help="by default, all that this machine can run"
     )

@@ -107,5 +107,6 @@ def test_the_carry_rules():
         "trl-hopper",
         "windows-warmup",
     }
+    others |= {"staged-load", "diffusers-staged-load"}
     assert rules[Carry.GUARD] == NO_DISTRIBUTED | TORCHAO_NO_DISTRIBUTED | BEFORE_HIP_STARTS | others
     assert rules[Carry.NEVER] >= {"apu-no-mmap", "megatron-wgrad-fusion", "moe-grouped-mm", "unsloth-gemma3-gfx1153"}

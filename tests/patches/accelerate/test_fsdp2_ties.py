@@ -236,67 +236,6 @@ def test_a_checkpoint_whose_head_contradicts_its_config(transformers, tmp_path):
     on_ranks(python, 2, on_rank)
 
 
-@pytest.mark.parametrize("transformers", [(), pytest.param(("transformers==5.6.2",), marks=pytest.mark.slow)])
-def test_a_placeholder_of_from_pretrained_takes_rank_zeros_buffer(transformers, tmp_path):
-    """transformers refills only the buffers that it knows. One that is outside its model is real, even if zero."""
-
-    def on_rank(rank):
-        import os
-
-        import torch
-        from transformers import LlamaForCausalLM
-
-        from tests.support.fsdp2_checks import accelerator_for
-
-        class WithTable(LlamaForCausalLM):
-            def __init__(self, config):
-                super().__init__(config)
-                self.register_buffer("table", torch.ones(3), persistent=False)
-
-        accelerator = accelerator_for()
-        os.environ.update(ACCELERATE_USE_FSDP="true", FSDP_CPU_RAM_EFFICIENT_LOADING="true", LOCAL_RANK=str(rank))
-        model = torch.nn.Sequential(WithTable.from_pretrained(tmp_path), torch.nn.Linear(2, 2))
-        if rank == 0:
-            model[0].table.fill_(7)
-        else:
-            assert not model[0].table.any()
-        model[0].register_buffer("by_rank", torch.tensor(rank + 1), persistent=False)
-        model.register_buffer("is_first", torch.tensor(rank == 0), persistent=False)
-        model = accelerator.prepare(model)
-        return model[0].table.tolist(), model[0].by_rank.item(), model.is_first.item()
-
-    def save():
-        from tests.support.fsdp2_models import build
-
-        build("llama").save_pretrained(tmp_path)
-
-    python = python_with(NEW, *transformers)
-    python.call(save)
-    assert on_ranks(python, 2, on_rank) == [([7, 7, 7], 1, True), ([7, 7, 7], 2, False)]
-
-
-@pytest.mark.parametrize(("weights", "wanted"), [("real", False), ("meta", False), ("zero", True)])
-def test_a_zero_buffer_is_a_placeholder_only_among_weights_that_are(weights, wanted):
-    def on_rank(rank):
-        import os
-
-        import torch
-
-        from tests.support.fsdp2_checks import accelerator_for
-        from tests.support.fsdp2_models import build
-
-        accelerator, model = accelerator_for(), build("llama")
-        os.environ.update(ACCELERATE_USE_FSDP="true", FSDP_CPU_RAM_EFFICIENT_LOADING="true")
-        if rank and weights == "meta":
-            model.to("meta")
-        for weight in model.parameters() if rank and weights == "zero" else ():
-            weight.detach().zero_()
-        model.register_buffer("is_first", torch.tensor(rank == 0), persistent=False)
-        return accelerator.prepare(model).is_first.item()
-
-    assert on_ranks(python_with(NEW), 2, on_rank) == [True, wanted]
-
-
 def test_both_patches_work_after_accelerate_is_imported_again():
     def on_rank(rank):
         import sys

@@ -68,7 +68,7 @@ def test_every_bit_arrives_however_late_the_streams_are(ranks, options):
         load_and_compare(**options)
         if rank == 0:
             assert 1 < len(uploads.threads) <= 4
-            assert uploads.most_pinned == 4 * CHUNK_BYTES
+            assert uploads.most_pinned == len(uploads.threads) * CHUNK_BYTES
             assert_nothing_is_left(uploads)
         else:
             assert not uploads.most_pinned
@@ -80,7 +80,7 @@ def test_inference_mode_is_no_obstacle():
     def on_rank(_):
         import torch
 
-        from hf_rocm_patches.patches.accelerate._fsdp2.copies import Copy
+        from hf_rocm_patches.patches._staging.copies import Copy
         from hf_rocm_patches.patches.accelerate._fsdp2.staging import Stager
         from tests.support.fsdp2_checks import accelerator_for
         from tests.support.fsdp2_streams import Uploads
@@ -97,18 +97,42 @@ def test_inference_mode_is_no_obstacle():
     on_ranks(python_with(NEW), 1, on_rank)
 
 
-@pytest.mark.parametrize("obstacle", [{"refuse_pin": 0}, {"refuse_pin": 2}, {"cpus": 1}], ids=str)
-def test_without_pinned_memory_or_cpus_it_copies_plainly(obstacle):
-    def on_rank(_):
-        import threading
+@pytest.mark.parametrize("refuse_pin", [0, 1])
+def test_without_pinned_memory_it_uses_ordinary_buffers(refuse_pin):
+    def on_rank(rank):
+        from tests.support.fsdp2_streams import CHUNK_BYTES, Uploads
 
+        uploads = Uploads(refuse_pin=refuse_pin)
+        load_and_compare()
+        if rank == 0:
+            assert len(uploads.threads) > 1 and uploads.most_pinned == refuse_pin * CHUNK_BYTES
+            assert_nothing_is_left(uploads)
+
+    on_ranks(python_with(NEW), 2, on_rank)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("threads", [True, False])
+def test_an_upcast_keeps_every_bit_as_the_hosts_does(dtype, threads):
+    def on_rank(rank):
+        import torch
+        from accelerate.utils import fsdp2_load_full_state_dict
+        from torch.distributed.fsdp import fully_shard
+
+        from tests.support.fsdp2_checks import accelerator_for
         from tests.support.fsdp2_streams import Uploads
 
-        uploads = Uploads(**obstacle)
-        load_and_compare()
-        assert not uploads.threads
-        assert not uploads.pinned
-        assert "fsdp2-upload" not in [thread.name for thread in threading.enumerate()]
+        uploads = Uploads() if threads else None
+        patterns = torch.arange(1 << 16).to(torch.int16).view(getattr(torch, dtype)).view(-1, 64)
+        wanted = {"whole": patterns} | {f"part{n}": part for n, part in enumerate(patterns.split(8))}
+        accelerator, model = accelerator_for(), torch.nn.Module()
+        for name, source in wanted.items():
+            setattr(model, name, torch.nn.Parameter(torch.empty(source.shape, device="meta")))
+        fsdp2_load_full_state_dict(accelerator, fully_shard(model), wanted)
+        for name, parameter in model.named_parameters():
+            own = wanted[name].float().chunk(2)[rank]
+            assert torch.equal(parameter.to_local().cpu().view(torch.int32), own.view(torch.int32)), name
+        assert rank or not threads or uploads.threads
 
     on_ranks(python_with(NEW), 2, on_rank)
 
@@ -149,28 +173,25 @@ def test_a_source_that_cannot_be_read_raises_on_every_rank(key):
 
 
 @pytest.mark.parametrize(
-    ("cpus", "variables", "torch_threads", "wanted"),
+    ("cpus", "variables", "wanted"),
     [
-        (1024, {}, 1, "most"),
-        (16, {"LOCAL_WORLD_SIZE": "4"}, 1, 4),
-        (16, {"LOCAL_WORLD_SIZE": "", "OMPI_COMM_WORLD_LOCAL_SIZE": " 8 "}, 1, 2),
-        (8, {"LOCAL_WORLD_SIZE": "8"}, 1, 0),
-        (16, {}, 8, 2),
+        (1024, {}, 8),
+        (16, {"LOCAL_WORLD_SIZE": "4"}, 4),
+        (24, {"LOCAL_WORLD_SIZE": "", "OMPI_COMM_WORLD_LOCAL_SIZE": " 8 "}, 3),
+        (8, {"LOCAL_WORLD_SIZE": "8"}, 2),
     ],
 )
-def test_threads_stay_within_this_ranks_share_of_the_cpus(cpus, variables, torch_threads, wanted):
+def test_threads_follow_this_ranks_share_of_the_cpus(cpus, variables, wanted):
     def on_rank(_):
-        import torch
-
-        from hf_rocm_patches.patches.accelerate._fsdp2 import cpus as module
-        from hf_rocm_patches.patches.accelerate._fsdp2 import upload
+        from hf_rocm_patches.patches._staging import cpus as module
+        from hf_rocm_patches.patches._staging import upload
+        from hf_rocm_patches.patches._staging.copies import CHUNK_BYTES
 
         module.usable_cpus = lambda: cpus
-        torch.get_num_threads, torch._C._host_emptyCache = lambda: torch_threads, None
         os.environ.update(variables)
-        assert upload.useful_threads(1 << 40) == (upload.MOST_THREADS if wanted == "most" else wanted)
-        assert upload.useful_threads(1 << 40) * upload.CHUNK_BYTES <= 256_000_000
-        assert upload.useful_threads(100_000_000) == 0
+        assert upload.useful_threads(1 << 40, module.share_of_cpus(1)) == wanted
+        assert (wanted + upload.CALLERS_BUFFERS) * CHUNK_BYTES <= 128 << 20
+        assert upload.useful_threads(100_000_000, cpus) == 0
 
     on_ranks(python_with(NEW), 1, on_rank)
 
@@ -212,7 +233,7 @@ def test_an_upload_waits_for_earlier_work_on_its_target_and_pinned_memory_goes_b
     def on_rank(_):
         import torch
 
-        from hf_rocm_patches.patches.accelerate._fsdp2.copies import Copy
+        from hf_rocm_patches.patches._staging.copies import Copy
         from hf_rocm_patches.patches.accelerate._fsdp2.staging import Stager
         from tests.support.fsdp2_checks import accelerator_for
 

@@ -8,11 +8,12 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from hf_rocm_patches.patches.accelerate._fsdp2.copies import Copy
+from hf_rocm_patches.patches._staging import upload
+from hf_rocm_patches.patches._staging.copies import Copy
+from hf_rocm_patches.patches._staging.cpus import share_of_cpus
 from hf_rocm_patches.patches.accelerate._fsdp2.parcels import Parcel
-from hf_rocm_patches.patches.accelerate._fsdp2.upload import Uploader, useful_threads
+from hf_rocm_patches.patches.accelerate._fsdp2.uncast import upcasts
 
-UPLOADS_TO = "cuda"  # ROCm's GPUs have this name too.
 COPY_WORTH_A_THREAD_BYTES = 256 << 10
 
 
@@ -34,12 +35,14 @@ class Stager:
         with self._keeping_errors():
             threaded = []
             for copy in () if self._errors else copies:
-                if copy.sources[0].is_cpu and copy.source_bytes >= COPY_WORTH_A_THREAD_BYTES and self._uploader:
-                    threaded.append(copy)
+                source, is_upcast = copy.sources[0], upcasts(copy.sources[0], copy.target.dtype)
+                if source.is_cpu and copy.staged_bytes >= COPY_WORTH_A_THREAD_BYTES and self._uploader:
+                    # Only from bf16 does a GPU keep every bit of a NaN.
+                    threaded.append(copy._replace(casts_on_host=is_upcast and source.dtype != torch.bfloat16))
                 else:
-                    copy.make()
+                    copy._replace(casts_on_host=is_upcast).make()
             if threaded and self._uploader:
-                return self._uploader.start(threaded)
+                return self._uploader.start(threaded, self._keep)
         return []
 
     def close(self) -> None:
@@ -51,10 +54,13 @@ class Stager:
             raise self._errors[0]
 
     @functools.cached_property
-    def _uploader(self) -> Uploader | None:
-        threads = useful_threads(self._total_bytes) if self._device.type == UPLOADS_TO else 0
-        with contextlib.suppress(RuntimeError):  # Pageable copies are only slower.
-            return Uploader(self._device, threads, self._keep) if threads else None
+    def _uploader(self) -> upload.Uploader | None:
+        if self._device.type != upload.UPLOADS_TO:
+            return None
+        cpus = share_of_cpus(ranks_if_unknown=min(torch.distributed.get_world_size(), torch.cuda.device_count()))
+        threads = upload.useful_threads(self._total_bytes, cpus)
+        with contextlib.suppress(RuntimeError):  # Copies on this thread are only slower.
+            return upload.Uploader(threads) if threads else None
         return None
 
     @contextlib.contextmanager

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import torch
 import torch.distributed as dist
 
+from hf_rocm_patches.patches._staging.copies import is_plain
 from hf_rocm_patches.patches.accelerate._fsdp2.agreement import from_rank_zero
-from hf_rocm_patches.patches.accelerate._fsdp2.copies import copies_into_pack, is_plain, padded_copy
+from hf_rocm_patches.patches.accelerate._fsdp2.copies import copies_into_pack, padded_copy
 from hf_rocm_patches.patches.accelerate._fsdp2.parcels import Parcel
 from hf_rocm_patches.patches.accelerate._fsdp2.pipeline import Message, Pipeline
 from hf_rocm_patches.patches.accelerate._fsdp2.routes import Route

@@ -17,7 +17,7 @@ def load_by_key(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
     from hf_rocm_patches.patches.accelerate._fsdp2.readiness import all_ranks_are_ready
     from hf_rocm_patches.patches.accelerate.fsdp2_load.load import load
 
-    if not all_ranks_are_ready(PATCH.id, call["model"]):
+    if not all_ranks_are_ready(PATCH, call["model"]):
         return original(*args, **kwargs)
     inform(PATCH.id, "loading by key, and sending each rank only its own shards")
     # 1.6 copies into the parameters and returns nothing. Later releases replace them and return the model.
@@ -32,6 +32,7 @@ PATCH = Patch(
     library=ACCELERATE,
     releases=Releases(since="1.6.0", tested_through="1.16.0"),
     evidence=Evidence.REPRODUCED,
+    bypasses=True,
     wraps={"accelerate.utils.fsdp_utils:fsdp2_load_full_state_dict": load_by_key},
     relies_on=("accelerate.state:PartialState.is_main_process",),  # That it is rank 0, which has the state dict.
     symptom=(

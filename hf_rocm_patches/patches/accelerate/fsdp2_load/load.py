@@ -14,6 +14,7 @@ from hf_rocm_patches.patches.accelerate._fsdp2.routes import route_for, route_to
 from hf_rocm_patches.patches.accelerate._fsdp2.ties import named_holders
 from hf_rocm_patches.patches.accelerate._fsdp2.torch_internals import as_dtensor, offloaded_ids
 from hf_rocm_patches.patches.accelerate._fsdp2.transfer import transfer
+from hf_rocm_patches.patches.accelerate._fsdp2.uncast import UpcastOnReading, upcasts
 from hf_rocm_patches.patches.accelerate.fsdp2_load.plan import Entry, State, extra_state_of, make_plan, objection_to
 from hf_rocm_patches.patches.accelerate.fsdp2_load.state_dicts import live_state, write_state
 
@@ -23,6 +24,8 @@ _CPU = torch.device("cpu")
 @torch.no_grad()
 def load(accelerator: Any, model: torch.nn.Module, checkpoint: Any, *, cpu_offload: bool | None, assign: bool) -> None:
     """With `cpu_offload` None, shards go where FSDP expects them."""
+    if isinstance(checkpoint, UpcastOnReading):
+        checkpoint = checkpoint.without_casts()
     targets = live_state(model)
     plan = from_rank_zero(lambda: make_plan(model, targets, checkpoint))
     raise_together(objection_to(plan, targets, checkpoint))
@@ -79,7 +82,9 @@ def _read(checkpoint: State, entry: Entry) -> torch.Tensor:
 def _broadcast_whole(entry: Entry, read: Callable[[], torch.Tensor], device: torch.device) -> torch.Tensor:
     """The slow path, for layouts that torch alone knows how to cut."""
     if dist.get_rank() == 0 or entry.gather:
-        whole = read().to(device).to(entry.dtype).reshape(entry.shape).contiguous()
+        whole = read()
+        whole = whole.to(entry.dtype) if upcasts(whole, entry.dtype) else whole
+        whole = whole.to(device).to(entry.dtype).reshape(entry.shape).contiguous()
     else:
         whole = torch.empty(entry.shape, dtype=entry.dtype, device=device)
     dist.broadcast(whole, src=0)

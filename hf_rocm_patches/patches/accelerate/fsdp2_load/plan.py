@@ -8,7 +8,7 @@ import torch
 from torch.distributed.tensor import DTensor
 
 from hf_rocm_patches.engine import warn
-from hf_rocm_patches.patches.accelerate._fsdp2.copies import is_plain
+from hf_rocm_patches.patches._staging.copies import is_plain
 from hf_rocm_patches.patches.accelerate._fsdp2.parcels import is_subclass
 from hf_rocm_patches.patches.accelerate.fsdp2_load.declared_ties import declared_families
 from hf_rocm_patches.patches.accelerate.fsdp2_load.state_dicts import is_extra_state, layout_of

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from hf_rocm_patches.engine import Evidence, Patch, Releases, Target
+from hf_rocm_patches.engine import Evidence, Patch, Releases, Target, warn_if_replaced
 from hf_rocm_patches.patches.accelerate import ACCELERATE
 
 
@@ -13,6 +13,7 @@ def prepare(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs)
     from hf_rocm_patches.patches.accelerate.fsdp2_ties.prepare import prepare_keeping_optimizers
 
+    warn_if_replaced("fsdp2-load", PATCH.id)
     return prepare_keeping_optimizers(partial(original, *args, **kwargs), args[0], args[1:])
 
 
@@ -46,6 +47,7 @@ PATCH = Patch(
     releases=Releases(since="1.7.0", tested_through="1.16.0"),
     evidence=Evidence.REPRODUCED,
     when="under FSDP2",
+    bypasses=True,
     wraps={
         "accelerate.utils.fsdp_utils:fsdp2_prepare_model": prepare_model,
         "accelerate.accelerator:Accelerator.prepare": prepare,
@@ -54,7 +56,6 @@ PATCH = Patch(
     relies_on=(
         "accelerate.accelerator:Accelerator.is_fsdp2",
         "accelerate.accelerator:Accelerator._prepare_fsdp2",
-        "accelerate.utils.fsdp_utils:fsdp2_load_full_state_dict",
     ),
     symptom=(
         "Under FSDP2, `Accelerator.prepare` fails on a key such as `lm_head.weight`, or silently returns another "

@@ -1,7 +1,7 @@
 """Holding a model to what it was, around the steps of Accelerator.prepare."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -10,16 +10,21 @@ from torch.distributed.tensor import DTensor
 from torch.nn import Module, Parameter
 
 from hf_rocm_patches.engine import inform, swapped
-from hf_rocm_patches.patches.accelerate._fsdp2.calls import can_work_on
+from hf_rocm_patches.patches.accelerate._fsdp2.calls import (
+    can_keep_weights,
+    can_work_on,
+    is_sharded,
+    loads_from_rank_zero,
+    uncompiled,
+)
 from hf_rocm_patches.patches.accelerate._fsdp2.readiness import all_ranks_are_ready, this_rank_is_ready
-from hf_rocm_patches.patches.accelerate._fsdp2.ties import Holder, find_ties, restore_ties
+from hf_rocm_patches.patches.accelerate._fsdp2.ties import Holder, find_ties, named_holders, restore_ties
 from hf_rocm_patches.patches.accelerate._fsdp2.torch_internals import keep_records_in_step
+from hf_rocm_patches.patches.accelerate.fsdp2_ties import PATCH
 from hf_rocm_patches.patches.accelerate.fsdp2_ties.buffers import fill_placeholders, keep_aliases
-from hf_rocm_patches.patches.accelerate.fsdp2_ties.optimizers import names_in, rebind
+from hf_rocm_patches.patches.accelerate.fsdp2_ties.optimizers import Group, names_in, rebind
 from hf_rocm_patches.patches.accelerate.fsdp2_ties.rank_zero import follow_structure
 from hf_rocm_patches.patches.accelerate.fsdp2_ties.units import leaving_shared_to_parents
-
-_ID = "fsdp2-ties"
 
 
 def prepare_keeping_optimizers(prepare: Callable[[], Any], accelerator: Any, objects: Sequence[Any]) -> Any:
@@ -27,39 +32,42 @@ def prepare_keeping_optimizers(prepare: Callable[[], Any], accelerator: Any, obj
     if len(places) != 1 or not can_work_on(objects[places[0]]):
         return prepare()
     model = objects[places[0]]
-    loads = _loads_from_rank_zero(accelerator, model)
-    if not (all_ranks_are_ready(_ID) if loads else this_rank_is_ready(_ID)):
+    loads = loads_from_rank_zero(accelerator, model)
+    if not (all_ranks_are_ready(PATCH) if loads else this_rank_is_ready(PATCH)):
         return prepare()
     optimizers = [candidate for candidate in objects if isinstance(candidate, torch.optim.Optimizer)]
 
-    def groups() -> list[dict[str, Any]]:  # Asked anew, since accelerate reloads the optimizer's state dict.
+    def groups() -> list[Group]:  # Asked anew, since accelerate reloads the optimizer's state dict.
         return [group for optimizer in optimizers for group in optimizer.param_groups]
 
-    if loads:
-        follow_structure(model, groups())
-    names = names_in(groups(), model)
-    prepared = prepare()
+    with _put_back_on_failure(accelerator, model, groups):
+        if loads:
+            follow_structure(model, groups())
+        names = names_in(groups(), model)
+        prepared = prepare()
     # Before 1.16 accelerate matches parameters by address, and on the meta device every address is 0.
     rebind(groups(), names, prepared[places[0]] if len(objects) > 1 else prepared)
     return prepared
 
 
 def shard_keeping_ties(shard: Callable[[], Module], accelerator: Any, model: Module) -> Module:
-    if _is_sharded(model):
+    if is_sharded(model):
         return shard()
-    loads = _loads_from_rank_zero(accelerator, model)
-    if not (all_ranks_are_ready(_ID) if loads else this_rank_is_ready(_ID)):
+    loads = loads_from_rank_zero(accelerator, model)
+    if not (all_ranks_are_ready(PATCH) if loads else this_rank_is_ready(PATCH)):
         return shard()
-    inform(_ID, "holding the model to its own ties, whatever its config says")
-    if loads:
-        follow_structure(model, [])  # For those who call fsdp2_prepare_model themselves.
-        fill_placeholders(model, accelerator.device)
-        restore_aliases = keep_aliases(model, accelerator.device)
-    ties = find_ties(model)
-    with contextlib.ExitStack() as swaps:
-        swaps.enter_context(swapped(fsdp, "fully_shard", leaving_shared_to_parents(fsdp.fully_shard, model)))
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_put_back_on_failure(accelerator, model, list))
+        if loads:
+            follow_structure(model, [])  # For those who call fsdp2_prepare_model themselves.
+            fill_placeholders(model, accelerator.device)
+            restore_aliases = keep_aliases(model, accelerator.device)
+        ties = find_ties(model)
+        if ties or (loads and hasattr(model, "tie_weights")):
+            inform(PATCH.id, "holding the model to its own ties, whatever its config says")
+        stack.enter_context(swapped(fsdp, "fully_shard", leaving_shared_to_parents(fsdp.fully_shard, model)))
         if loads:  # accelerate calls this after each step that splits ties: the move to meta, and the load.
-            swaps.enter_context(swapped(_uncompiled(model), "tie_weights", _tying_only(ties, _uncompiled(model))))
+            stack.enter_context(swapped(uncompiled(model), "tie_weights", _tying_only(ties, uncompiled(model))))
         sharded = shard()
     if loads:
         restore_aliases()
@@ -71,7 +79,7 @@ def shard_keeping_ties(shard: Callable[[], Module], accelerator: Any, model: Mod
 
 def replicate_keeping_ties(replicate: Callable[[], Any], objects: Sequence[Any]) -> Any:
     """accelerate readies a module for tensor parallelism only if it is the first to hold its parameter."""
-    if not any(map(can_work_on, objects)) or not this_rank_is_ready(_ID):
+    if not any(map(can_work_on, objects)) or not this_rank_is_ready(PATCH):
         return replicate()
     ties = [tie for candidate in objects if can_work_on(candidate) for tie in find_ties(candidate)]
     for first, *others in ties:
@@ -82,6 +90,24 @@ def replicate_keeping_ties(replicate: Callable[[], Any], objects: Sequence[Any])
         return replicate()
     finally:
         restore_ties(ties)
+
+
+@contextlib.contextmanager
+def _put_back_on_failure(accelerator: Any, model: Module, groups: Callable[[], list[Group]]) -> Iterator[None]:
+    """accelerate moves the model to the meta device before it loads, so an error in between would cost its weights."""
+    if not (loads_from_rank_zero(accelerator, model) and can_keep_weights(accelerator, model)):
+        yield
+        return
+    tensors = {holder: holder.get() for _, holder in named_holders(model)}
+    names = names_in(groups(), model)
+    try:
+        yield
+    except BaseException:
+        if not is_sharded(model) or any(tensor.is_meta for tensor in (*model.parameters(), *model.buffers())):
+            for holder, tensor in tensors.items():
+                holder.set(tensor)
+        rebind(groups(), names, model)
+        raise
 
 
 def _tying_only(ties: list[list[Holder]], model: Module) -> Callable[..., None]:
@@ -101,20 +127,3 @@ def _tying_only(ties: list[list[Holder]], model: Module) -> Callable[..., None]:
                 table.update(before)
 
     return tie_weights
-
-
-def _loads_from_rank_zero(accelerator: Any, model: Module) -> bool:
-    """Where accelerate trusts each rank's own model, so do we."""
-    return (
-        accelerator.state.fsdp_plugin.cpu_ram_efficient_loading
-        and not _is_sharded(model)
-        and not any(type(parameter).__name__ == "Params4bit" for parameter in model.parameters())
-    )
-
-
-def _is_sharded(model: Module) -> bool:
-    return isinstance(model, fsdp.FSDPModule) or isinstance(_uncompiled(model), fsdp.FSDPModule)
-
-
-def _uncompiled(model: Module) -> Module:
-    return model._modules.get("_orig_mod", model)

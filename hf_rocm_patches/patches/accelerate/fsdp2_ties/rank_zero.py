@@ -8,6 +8,7 @@ import torch.distributed as dist
 from torch.distributed.tensor import DTensor
 from torch.nn import Module, Parameter
 
+from hf_rocm_patches.engine import inform
 from hf_rocm_patches.patches.accelerate._fsdp2.agreement import from_rank_zero, raise_together
 from hf_rocm_patches.patches.accelerate._fsdp2.ties import named_holders
 from hf_rocm_patches.patches.accelerate.fsdp2_ties.optimizers import Group, names_in, rebind
@@ -24,12 +25,14 @@ class _Form(NamedTuple):
 
 def follow_structure(model: Module, groups: Sequence[Group]) -> None:
     """Take rank 0's ties and dtypes, before sharding. Other ranks lose values that the load is about to replace."""
-    names, own_ties = names_in(groups, model), _parameter_names(_forms(model))
+    names, own_forms = names_in(groups, model), _forms(model)
     forms, names_on_zero = from_rank_zero(lambda: (_forms(model), names))
-    ties = _parameter_names(forms)
+    ties, own_ties = _parameter_names(forms), _parameter_names(own_forms)
     problem = None
     if dist.get_rank() != 0:
         _take_forms(model, forms)
+        if _forms(model) != own_forms:
+            inform("fsdp2-ties", "this rank's model takes rank 0's ties and dtypes")
         if unmatched := ties ^ _parameter_names(_forms(model)):
             problem = f"the model differs from rank 0's in {' and '.join(sorted(min(unmatched, key=sorted)))}"
         elif own_ties != ties and len(names) != len(names_on_zero):

@@ -11,6 +11,7 @@ from torch.distributed.fsdp import FSDPModule
 from torch.distributed.tensor import DTensor
 from torch.nn import Module, Parameter
 
+from hf_rocm_patches.engine import inform
 from hf_rocm_patches.patches.accelerate._fsdp2.ties import Holder, parameter_holders
 from hf_rocm_patches.patches.accelerate._fsdp2.torch_internals import managed_parameters
 
@@ -30,6 +31,7 @@ def leaving_shared_to_parents(fully_shard: Callable[..., Any], model: Module) ->
         claimed = _parameters(roots, skip=_is_unit) - ignored
         # From 1.14 accelerate makes units of the embedding and the final norm, even inside a unit, as BERT's is.
         if any(isinstance(parameter, DTensor) for parameter in claimed) and claimed & managed_parameters(model):
+            inform("fsdp2-ties", "a module that is already inside an FSDP unit is not sharded again")
             return module
         straddling = claimed & {holder.get() for holder in shared_holders}
         if straddling:
@@ -37,6 +39,7 @@ def leaving_shared_to_parents(fully_shard: Callable[..., Any], model: Module) ->
             straddling &= _parameters(outside, skip=lambda inner: inner in roots)
         if not straddling:
             return fully_shard(module, **options)
+        inform("fsdp2-ties", "a parameter that the wrap policy would put in two FSDP units stays in one")
         # A parent takes only what it finds outside its inner units, so the last holder cannot become one.
         found_by_parent = _parameters([model], skip=lambda inner: inner in roots or _is_unit(inner))
         if can_ignore and len(roots) == 1 and straddling <= found_by_parent:

@@ -1,0 +1,1 @@
+"""Copies from host memory to a GPU, through a few small pinned buffers. docs/loading.md describes them."""

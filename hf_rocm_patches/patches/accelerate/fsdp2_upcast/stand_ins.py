@@ -1,0 +1,82 @@
+"""Showing accelerate parameters that are fp32 already and take no memory, and its loader the real ones.
+
+Each rank decides for itself: what the ranks send each other is the same either way.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from accelerate.utils import fsdp_utils
+from torch.nn import Module, Parameter
+
+from hf_rocm_patches.engine import inform, may_bypass, swapped
+from hf_rocm_patches.patches.accelerate._fsdp2.calls import can_keep_weights, loads_from_rank_zero
+from hf_rocm_patches.patches.accelerate._fsdp2.uncast import Uncast, UpcastOnReading, upcasts
+from hf_rocm_patches.patches.accelerate.fsdp2_upcast import PATCH
+
+_LOADER = "fsdp2_load_full_state_dict"
+_MAKERS_OF_A_STATE_DICT = ("state_dict", "_save_to_state_dict", "get_extra_state")
+
+
+def shard_without_upcast(shard: Callable[[], Module], accelerator: Any, model: Module) -> Module:
+    parameters = _parameters_to_spare(accelerator, model)
+    if not (parameters and may_bypass(PATCH)):
+        return shard()
+    inform(PATCH.id, "the weights become fp32 as they are loaded, and not in host memory beforehand")
+    sources = [parameter.data for parameter in parameters]
+    try:
+        for parameter in parameters:
+            # Through `.data`, as accelerate upcasts, so that ties hold. Were one ever read, NaN would show it.
+            parameter.data = torch.full([], torch.nan, dtype=torch.float32, device="cpu").expand(parameter.shape)
+        by_address = {each.data_ptr(): Uncast(source) for each, source in zip(parameters, sources, strict=True)}
+        with swapped(fsdp_utils, _LOADER, _given_sources(getattr(fsdp_utils, _LOADER), by_address)):
+            return shard()
+    finally:  # For a model that failed, and for whoever else holds these parameters.
+        for parameter, source in zip(parameters, sources, strict=True):
+            parameter.data = source
+
+
+def _given_sources(loader: Callable[..., Any], by_address: dict[int, Uncast]) -> Callable[..., Any]:
+    def real(value: Any) -> Any:
+        return by_address.get(value.data_ptr(), value) if _is_host_memory(value) else value
+
+    @functools.wraps(loader)
+    def load(accelerator: Any, model: Module, full_sd: dict[str, Any], **options: Any) -> Any:
+        state = UpcastOnReading({key: real(value) for key, value in full_sd.items()})
+        vars(state).update(vars(full_sd))  # torch's `_metadata`.
+        return loader(accelerator, model, state, **options)
+
+    return load
+
+
+def _parameters_to_spare(accelerator: Any, model: Module) -> list[Parameter]:
+    """Those that accelerate is about to upcast, and whose values nothing but the loader will read."""
+    if accelerator.mixed_precision == "no" or not loads_from_rank_zero(accelerator, model):
+        return []
+    if not can_keep_weights(accelerator, model) or not all(map(_lists_like_torch, model.modules())):
+        return []
+    if torch.__future__.get_swap_module_params_on_conversion():  # The parameters themselves would go to meta.
+        return []
+    buffers = set(model.buffers())
+    return [
+        parameter
+        for parameter in model.parameters()
+        if parameter.requires_grad and _is_host_memory(parameter) and upcasts(parameter, torch.float32)
+        if parameter.is_contiguous() and parameter.numel() and parameter not in buffers
+    ]
+
+
+def _is_host_memory(value: Any) -> bool:
+    return type(value) in (torch.Tensor, Parameter) and value.is_cpu and value.layout == torch.strided
+
+
+def _lists_like_torch(module: Module) -> bool:
+    """Whether its state dict holds its tensors untouched. The hook of activation checkpointing only renames them."""
+    hooks = [*module._state_dict_pre_hooks.values(), *module._state_dict_hooks.values()]
+    return all(
+        getattr(hook, "__qualname__", "") == "ActivationWrapper._post_state_dict_hook" for hook in hooks
+    ) and all(
+        getattr(getattr(module, name), "__func__", None) is getattr(Module, name) for name in _MAKERS_OF_A_STATE_DICT
+    )
