@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from hf_rocm_patches.engine.bypassing import may_bypass, warn_if_replaced, why_edited
+    from hf_rocm_patches.engine.bypassing import is_turned_off, may_bypass, warn_if_replaced, why_edited
     from hf_rocm_patches.engine.declaration import ANY_BUILD, ROCM, Carry, Evidence, Library, Needs, Patch, Releases
     from hf_rocm_patches.engine.environment import is_ours, set_variable, take_back
     from hf_rocm_patches.engine.log import caution, inform, warn, warn_here
@@ -30,6 +30,7 @@ __all__ = [
     "caution",
     "inform",
     "is_ours",
+    "is_turned_off",
     "may_bypass",
     "set_variable",
     "swapped",

@@ -38,6 +38,13 @@ def _may_bypass(patch_id: str) -> bool:
 vars(_may_bypass)["_dynamo_marked_constant"] = True
 
 
+def is_turned_off(patch_id: str) -> bool:
+    """Whether the user has disabled or reverted that patch. For one that carries its work into another library."""
+    from hf_rocm_patches.engine.registry import registry
+
+    return registry().is_turned_off(patch_id)
+
+
 def warn_if_replaced(*patch_ids: str) -> None:
     """For a place that the job passes when these patches are needed, even where their targets have been replaced."""
     from hf_rocm_patches.engine.registry import registry

@@ -119,6 +119,9 @@ class Registry:
         """Whether it is on only because the user forces it on an untested release."""
         return not self._obstacle(patch) and bool(obstacle(patch, release_of(patch.subject), forced=False))
 
+    def is_turned_off(self, patch_id: str) -> bool:
+        return ids.is_listed(patch_id, ids.DISABLE) or self._choices.get(patch_id) is False
+
     def replacement_of(self, patch: Patch) -> str | None:
         """Says which of its targets no longer leads to it."""
         name = next(filter(None, (layer.bypassed_at() for layer in self._live_layers(patch))), None)

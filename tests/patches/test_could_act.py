@@ -101,6 +101,7 @@ def test_the_carry_rules():
     rules = {rule: {patch.id for patch in patches() if patch.carry is rule} for rule in (Carry.GUARD, Carry.NEVER)}
     others = {
         "flash-attn-fallback",
+        "igpu-inputs",
         "miopen-cache",
         "miopen-cache-network",
         "miopen-find-fast",

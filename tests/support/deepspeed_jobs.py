@@ -1,5 +1,8 @@
 """One training step on two real DeepSpeed ranks over gloo, by each route that can choose the precision."""
 
+import argparse
+import contextlib
+import copy
 import json
 import os
 from pathlib import Path
@@ -9,12 +12,14 @@ from hf_rocm_patches.testing.ranks import run_ranks
 
 def preload():
     """Lets accelerate and Trainer start DeepSpeed on CPUs."""
-    import deepspeed.runtime.zero.muon.muon_optimizer  # Else each rank spends seconds on it.
+    import deepspeed
     import transformers
     from accelerate import DistributedType, PartialState
 
     PartialState._prepare_backend = lambda *_, **__: ("gloo", DistributedType.MULTI_CPU)
-    deepspeed.ops.__compatible_ops__ = {}  # Else it compiles a shared-memory backend.
+    with contextlib.suppress(ImportError):  # Older releases lack it.
+        import deepspeed.runtime.zero.muon.muon_optimizer  # Else each rank spends seconds on it.
+    deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}  # Else it compiles a shared-memory backend.
     transformers.Trainer  # noqa: B018 - a lazy import
     transformers.training_args.is_torch_bf16_gpu_available = lambda: True
 
@@ -87,6 +92,64 @@ def trainer_bf16(config):
 
 def trainer_bf16_full_eval(config):
     return _train(config, bf16_full_eval=True)
+
+
+def direct(config):
+    import deepspeed
+    import torch
+
+    config = {"bf16": {"enabled": True}, **config}
+    before, model = copy.deepcopy(config), _model()
+    engine, *_ = deepspeed.initialize(model=model, optimizer=torch.optim.AdamW(model.parameters()), config=config)
+    engine.backward(engine(torch.ones(2, 16))["loss"])
+    engine.step()
+    assert config == engine.config == before
+    return engine
+
+
+def direct_from_a_file(config):
+    import deepspeed
+    import torch
+
+    file, model = Path(f"deepspeed-{os.environ['RANK']}.json"), _model()
+    file.write_text(json.dumps({"bf16": {"enabled": True}, **config}))
+    arguments = argparse.Namespace(deepspeed_config=str(file))
+    engine, *_ = deepspeed.initialize(arguments, model, torch.optim.AdamW(model.parameters()))
+    engine.backward(engine(torch.ones(2, 16))["loss"])
+    return engine
+
+
+def lightning(config):
+    """The strategy insists on its accelerator for GPUs, so a subclass of that answers with the CPU."""
+    import torch
+    from lightning.pytorch import LightningModule, Trainer, accelerators, strategies
+    from lightning.pytorch.plugins.environments import TorchElasticEnvironment
+
+    class CpuAsGpu(accelerators.CPUAccelerator, accelerators.CUDAAccelerator):
+        def setup(self, trainer): ...
+
+        @staticmethod
+        def get_parallel_devices(devices):
+            return [torch.device("cpu", index) for index in range(devices)]
+
+    class Job(LightningModule):
+        def training_step(self, batch):
+            return self.model(batch)["loss"]
+
+        def configure_optimizers(self):
+            return torch.optim.AdamW(self.parameters())
+
+    job = Job()
+    job.model = _model()
+    os.environ.update(MASTER_PORT="0", GROUP_RANK="0")
+    strategy = strategies.DeepSpeedStrategy(
+        stage=config["zero_optimization"]["stage"],
+        reduce_bucket_size=4096,
+        cluster_environment=TorchElasticEnvironment(),
+    )
+    trainer = Trainer(accelerator=CpuAsGpu(), devices=2, strategy=strategy, precision="bf16-true", fast_dev_run=True)
+    trainer.fit(job, torch.utils.data.DataLoader(torch.ones(8, 16), batch_size=2))
+    return strategy.deepspeed_engine
 
 
 def _model():

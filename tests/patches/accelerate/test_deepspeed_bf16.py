@@ -1,4 +1,6 @@
-"""deepspeed-bf16 and deepspeed-bf16-config, which share their jobs."""
+"""deepspeed-bf16, deepspeed-bf16-config and deepspeed-bf16-engine, which share their jobs."""
+
+import os
 
 import pytest
 
@@ -7,7 +9,7 @@ from tests.support import deepspeed_jobs as jobs
 from tests.support.interpreters import ACCELERATE_RELEASES, interpreter
 from tools.recipes import recipe_of
 
-BACKPORT, CONFIG = "deepspeed-bf16", "deepspeed-bf16-config"
+BACKPORT, CONFIG, ENGINE = "deepspeed-bf16", "deepspeed-bf16-config", "deepspeed-bf16-engine"
 UNFIXED, NEWEST = ACCELERATE_RELEASES[1:]
 OTHER_RELEASES = [pytest.param(f"accelerate=={number}", marks=pytest.mark.slow) for number in ("1.6.0", "1.14.0")]
 ROUTES_UPSTREAM_COVERS = [jobs.mixed_precision, jobs.fp8, jobs.trainer_bf16]
@@ -57,6 +59,49 @@ def test_the_other_zero_stages(stage):
 @pytest.mark.parametrize("value", ["bf16", None])
 def test_a_value_that_the_user_wrote_stays(value):
     assert python_for(UNFIXED).call(jobs.reduced_in, jobs.mixed_precision, communication_data_type=value) == "bfloat16"
+
+
+@pytest.mark.parametrize(("route", "stage"), [(jobs.direct, 2), (jobs.direct, 3), (jobs.direct_from_a_file, 2)])
+def test_an_engine_that_is_started_without_accelerate_reduces_in_fp32_and_warns_once(route, stage):
+    python = python_for(NEWEST)
+    assert python.call(jobs.reduced_in, route, stage) == "float32"
+    assert python.output.count(f"hf_rocm_patches: {ENGINE}: DeepSpeed reduces gradients in fp32") == 1
+
+
+@pytest.mark.parametrize("how", [ENGINE, CONFIG, "the variable", "bf16", None])
+def test_such_an_engine_keeps_bf16_where_the_user_says_so(how):
+    def check():
+        if how == "the variable":
+            os.environ["HF_ROCM_PATCHES_DISABLE"] = CONFIG
+        elif how in (ENGINE, CONFIG):
+            hf_rocm_patches.revert(how)
+        return jobs.reduced_in(jobs.direct, **{"communication_data_type": how} if how in ("bf16", None) else {})
+
+    python = python_for(NEWEST)
+    assert python.call(check) == "bfloat16"
+    assert "hf_rocm_patches:" not in python.output
+
+
+def test_deepspeeds_other_precisions_and_its_key_for_sequence_parallelism_are_left_alone():
+    def check():
+        from deepspeed import DeepSpeedConfig
+
+        def read(**sections):
+            return DeepSpeedConfig({"train_batch_size": 1, **sections})
+
+        unset = read(bf16={"enabled": True}, seq_parallel_communication_data_type=None)
+        others = [read().communication_data_type, read(fp16={"enabled": True}).communication_data_type]
+        return [*others, unset.seq_parallel_communication_data_type]
+
+    assert python_for(NEWEST).call(check) == [None] * 3
+
+
+@pytest.mark.slow
+def test_lightnings_strategy():
+    preload = ("tests.support.deepspeed_jobs:preload_on_rocm", "lightning")
+    python = interpreter("lightning==2.6.6", "deepspeed==0.16.9", preload=preload, DS_ACCELERATOR="cpu")
+    assert python.call(reduced_without, [ENGINE], jobs.lightning) == "bfloat16"
+    assert python.call(jobs.reduced_in, jobs.lightning) == "float32"
 
 
 def test_fp16_is_left_alone():

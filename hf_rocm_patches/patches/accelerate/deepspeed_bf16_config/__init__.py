@@ -6,7 +6,7 @@ from typing import Any
 from hf_rocm_patches.engine import ROCM, Evidence, Patch, Releases
 from hf_rocm_patches.hardware import is_installed
 from hf_rocm_patches.patches._calls import argument
-from hf_rocm_patches.patches._deepspeed_fp32 import communicate_in_fp32
+from hf_rocm_patches.patches._deepspeed_fp32 import communicate_in_fp32, enables_bf16
 from hf_rocm_patches.patches.accelerate import ACCELERATE
 
 
@@ -14,15 +14,9 @@ def process_config(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -
     result = original(*args, **kwargs)
     config = getattr(argument(args, kwargs, 0, "self"), "deepspeed_config", None)
     processed = argument(args, kwargs, 3, "config")  # It calls itself for each section, while it iterates.
-    if (processed is None or processed is config) and isinstance(config, dict) and _enables_bf16(config):
+    if (processed is None or processed is config) and isinstance(config, dict) and enables_bf16(config):
         communicate_in_fp32(config, PATCH.id)
     return result
-
-
-def _enables_bf16(config: dict[str, Any]) -> bool:
-    """As DeepSpeed reads it: the section has an older name too, and pydantic parses the flag."""
-    section = config.get("bf16", config.get("bfloat16"))
-    return isinstance(section, dict) and str(section.get("enabled")).lower() in ("true", "1", "yes", "on", "t", "y")
 
 
 PATCH = Patch(
