@@ -4,14 +4,16 @@ import argparse
 import contextlib
 import os
 import shlex
+import socket
 from dataclasses import asdict
 from pathlib import Path
 
-from hf_rocm_patches.cli.gpus import print_gpus
+from hf_rocm_patches.cli.gpus import gpus_as_json, print_gpus
 from hf_rocm_patches.cli.output import add_json_option, as_text, print_json, say
 from hf_rocm_patches.doctor import diagnose
-from hf_rocm_patches.doctor.probes import TIME_LIMIT, ProbeResult, run_probes
+from hf_rocm_patches.doctor.probes import TIME_LIMIT, ProbeResult, run_probes, run_quick_probes
 from hf_rocm_patches.doctor.report import report_text
+from hf_rocm_patches.doctor.verdict import check_count, verdict_of
 from hf_rocm_patches.hardware.capture import write_capture
 from hf_rocm_patches.hardware.sysroot import SYSROOT
 from hf_rocm_patches.hardware.system import is_capture
@@ -37,39 +39,60 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--report", type=Path, metavar="FILE", help="write Markdown for a bug report, without names, homes or tokens"
     )
+    parser.add_argument("--quick", action="store_true", help="with --probe: try all GPUs at once, briefly")
+    parser.add_argument("--expect-gpus", type=_count, metavar="N", help="any other number of visible GPUs is an error")
+    parser.add_argument(
+        "--fail-on",
+        type=str.lower,
+        choices=("warning", "error"),
+        help="the least that gives exit status 1 (default: warning)",
+    )
     add_json_option(parser)
 
 
 def main(options: argparse.Namespace) -> int:
+    if options.quick and not options.probe:
+        raise argparse.ArgumentError(None, "--quick needs --probe")
     if options.report:
         _check_writable(options.report)
+    is_gate = options.expect_gpus is not None or options.fail_on
     if options.capture:
         _capture(options.capture, quiet=options.json)
-        if not (options.json or options.probe or options.report):
+        if not (options.json or options.probe or options.report or is_gate):
             return 0
-    findings = diagnose(setup := Setup.here())
-    problem_found = any(finding.severity != "info" for finding in findings)
+    miscount = check_count(options.expect_gpus)
+    findings = miscount + diagnose(setup := Setup.here())
     if not options.json:
+        if root := os.environ.get(SYSROOT):
+            say(f"Judging the capture in {root}, with this shell's Python and variables.\n")
         _print_findings(findings, setup)
-        if not problem_found and not options.probe:
+        if verdict_of(findings, []) == "ok" and not options.probe:
             say("No problem found.", style="green")
         print_gpus(abilities=True)
-    document = {"findings": [_as_json(finding, setup) for finding in findings]}
-    probes = None
+    probes: list[ProbeResult] = []
     if options.probe:
-        so_far: list[ProbeResult] = []
         try:
-            probes = _probe(options.time_limit, so_far, quiet=options.json)
+            probes = _probe(options, probes)
         except KeyboardInterrupt:
             say("Interrupted.", stderr=True)
-            _report(options, findings, so_far)  # A hang may be what it is for.
+            _report(options, findings, probes)  # A hang may be what it is for.
             return 130
-        document["probes"] = [asdict(probe) for probe in probes]
-        problem_found |= any(probe.failed for probe in probes)
+        late = [] if miscount or is_capture() else check_count(options.expect_gpus, probes)
+        findings = late + findings
+        _print_findings([] if options.json else late, setup)
+    verdict, host = verdict_of(findings, probes), socket.gethostname()
     if options.json:
-        print_json(document)
-    _report(options, findings, probes)
-    return int(problem_found)
+        document = {
+            "host": host,
+            "verdict": verdict,
+            "gpus": gpus_as_json(),
+            "findings": [_as_json(it, setup) for it in findings],
+        }
+        print_json({**document, "probes": list(map(asdict, probes))} if options.probe else document)
+    _report(options, findings, probes if options.probe else None)
+    if is_gate and not options.json:
+        say(f"{host}: {verdict}", style=_STYLES.get(verdict))
+    return int(verdict in ("error", options.fail_on or "warning"))
 
 
 def _report(options: argparse.Namespace, findings: list[Finding], probes: list[ProbeResult] | None) -> None:
@@ -83,6 +106,13 @@ def _seconds(text: str) -> float:
         if 0 < float(text) <= 86400:
             return float(text)
     raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0, up to a day's")
+
+
+def _count(text: str) -> int:
+    with contextlib.suppress(ValueError):
+        if int(text) >= 0:
+            return int(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of GPUs")
 
 
 def _check_writable(file: Path) -> None:
@@ -109,8 +139,8 @@ def _capture(folder: Path, *, quiet: bool) -> None:
     say(f"{note}To judge it, run:\n  {command}", stderr=quiet)
 
 
-def _probe(time_limit: float, announced: list[ProbeResult], *, quiet: bool) -> list[ProbeResult]:
-    """With `quiet`, standard output is left to JSON."""
+def _probe(options: argparse.Namespace, announced: list[ProbeResult]) -> list[ProbeResult]:
+    quiet = options.json  # Standard output is then left to JSON.
 
     def announce(probe: ProbeResult) -> None:
         announced.append(probe)
@@ -119,11 +149,13 @@ def _probe(time_limit: float, announced: list[ProbeResult], *, quiet: bool) -> l
             say(f"  It passed with:\n    {probe.remedy}", stderr=quiet)
 
     say("\nProbing this machine" + (", not the capture:" if is_capture() else ":"), stderr=quiet)
-    probes = run_probes(announce, time_limit)
+    probes = (run_quick_probes if options.quick else run_probes)(announce, options.time_limit)
     failed = [probe for probe in probes if probe.failed]
     passed = sum(probe.result == "pass" for probe in probes)
     say(f"\n{passed} passed, {len(failed)} failed, {len(probes) - passed - len(failed)} skipped.", stderr=quiet)
-    if any(probe.remedy is None for probe in failed):
+    if failed and options.quick:
+        say("Without --quick, it tries more, and looks for variables that cure a failure.", stderr=quiet)
+    elif any(probe.remedy is None for probe in failed):
         say("For a failure that no variable cured, give its line to `explain --log -`.", stderr=quiet)
     return probes
 
@@ -135,8 +167,6 @@ def _as_json(finding: Finding, setup: Setup) -> dict[str, object]:
 
 
 def _print_findings(findings: list[Finding], setup: Setup) -> None:
-    if root := os.environ.get(SYSROOT):
-        say(f"Judging the capture in {root}, with this shell's Python and variables.\n")
     for finding in findings:
         say(f"{finding.severity}: {finding.id}: {finding.message}", style=_STYLES[finding.severity])
         paste = finding.remedy.to_paste(setup)

@@ -98,4 +98,14 @@ CHECK_FAILED = Problem(
     sources=documented(),
 )
 
-OWN_PROBLEMS = (ACTIVATION, CAPTURE_MISSING, CHECK_FAILED)
+GPU_COUNT = Problem(
+    id="gpu-count",
+    summary="There are not as many GPUs as expected",
+    when="with `doctor --expect-gpus`",
+    cause="A GPU may be lost, the job may have been given another number, or a visible-device variable hides some.",
+    remedy="If the job asked for that many and no other finding says why, keep jobs off this node and tell whoever "
+    "looks after it.",
+    sources=documented(),
+)
+
+OWN_PROBLEMS = (ACTIVATION, CAPTURE_MISSING, CHECK_FAILED, GPU_COUNT)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from hf_rocm_patches.hardware.architectures import is_integrated, is_small_integrated
+from hf_rocm_patches.hardware.masks import CUDA, HIP, ROCR
 from hf_rocm_patches.hardware.packages import find_library
 from hf_rocm_patches.hardware.products import architecture_of_product, is_amd_product, is_nameless_integrated
 from hf_rocm_patches.hardware.storage import mounts
@@ -19,6 +20,7 @@ NETWORK_PLUGINS = "lib[rn]ccl-net*.so*"
 DRIVER_RELEASE = "sys/module/amdgpu/version"
 """Only AMD's own package of the driver has this file."""
 WSL_BRIDGE = "librocdxg.so"
+_GPU_LISTS = ("SLURM_STEP_GPUS", "SLURM_JOB_GPUS", ROCR, HIP, CUDA)
 _NODE_COUNTS = ("SLURM_JOB_NUM_NODES", "SLURM_NNODES", "FLUX_JOB_NNODES", "PBS_NUM_NODES")
 
 
@@ -57,6 +59,12 @@ def job_node_count() -> int | None:
     """None outside a batch job."""
     counts = (os.environ.get(name, "").strip() for name in _NODE_COUNTS)
     return next((int(count) for count in counts if re.fullmatch("[0-9]{1,9}", count)), None)
+
+
+def variable_that_allocates_gpus() -> str | None:
+    """One by which a scheduler, or a script, says that this process has GPUs."""
+    patterns = {"SLURM_GPUS_ON_NODE": "[1-9]", **dict.fromkeys(_GPU_LISTS, "[0-9]|GPU-")}
+    return next((name for name, start in patterns.items() if re.match(start, os.environ.get(name, "").strip())), None)
 
 
 def shared_memory_size() -> int | None:

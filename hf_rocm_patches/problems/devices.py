@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from hf_rocm_patches.hardware import visible_gpus
-from hf_rocm_patches.hardware.machine import amd_adapters
+from hf_rocm_patches.hardware import is_rocm_available, visible_gpus
+from hf_rocm_patches.hardware.machine import has_amd_gpu, variable_that_allocates_gpus
 from hf_rocm_patches.hardware.sysroot import KFD_DEVICE, rooted
 from hf_rocm_patches.hardware.system import display_adapters
 from hf_rocm_patches.hardware.topology import NODES
@@ -24,6 +24,7 @@ from hf_rocm_patches.problems import (
     off_windows,
     reported,
     rocm,
+    setting,
     vague,
 )
 from hf_rocm_patches.problems.common.shared_messages import monitor_finds_no_driver, no_driver, no_gpu
@@ -61,9 +62,16 @@ def _detect_refusals(setup: Setup) -> Iterator[Finding]:
 
 
 def _detect_no_driver(setup: Setup) -> Iterator[Finding]:
-    if setup.topology or amd_adapters() or not os.path.isdir(rooted("")):
+    if has_amd_gpu(setup.topology) or not os.path.isdir(rooted("")):
         return
-    if os.path.exists(rooted(NODES)):
+    is_unreadable = setup.topology is None and os.path.exists(rooted(NODES))
+    variable = variable_that_allocates_gpus()
+    if variable and is_rocm_available() and setup.system == "linux" and not is_unreadable:
+        fault = "the amdgpu driver lists none" if setup.topology else "the amdgpu driver is not loaded"
+        yield Finding("error", f"{setting(variable)} says that this job has GPUs, but {fault}.")
+    elif setup.topology:
+        return
+    elif is_unreadable:
         message = f"The GPUs are unknown: /{NODES} or a device in it cannot be read or understood."
         yield Finding("info", message, Remedy("This asks the runtime itself.", command="rocminfo"))
     elif setup.system != "linux":

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from hf_rocm_patches.hardware import Gpu, is_rocm_available
+from hf_rocm_patches.hardware import Gpu, is_rocm_available, visible_gpus
 from hf_rocm_patches.hardware.machine import amd_adapters
 from hf_rocm_patches.hardware.masks import CUDA, HIP, ROCR, after_hip_mask, after_rocr_mask, hip_mask, mask_for
 from hf_rocm_patches.hardware.torch_masks import torch_count, torch_refuses
@@ -12,6 +12,7 @@ from hf_rocm_patches.problems import (
     Problem,
     Remedy,
     Setup,
+    Severity,
     Sign,
     confirmed,
     documented,
@@ -41,6 +42,9 @@ def _detect_bad_masks(setup: Setup) -> Iterator[Finding]:
         if setup.topology is None and is_rocm_available():
             yield from _detect_without_topology()
         return
+    if lost := _lost_gpu(len(usable)):
+        yield lost
+        return
     left = after_rocr_mask(usable, os.environ)
     of_rocr = list(_check_mask(ROCR, os.environ[ROCR], after_rocr_mask, usable)) if ROCR in os.environ else []
     yield from of_rocr
@@ -60,6 +64,20 @@ def _detect_bad_masks(setup: Setup) -> Iterator[Finding]:
             f"its own way, and torch.cuda.device_count() can give {count} until HIP has started."
         )
         yield Finding("warning", message, _select(HIP, visible, left))
+
+
+def _lost_gpu(count: int) -> Finding | None:
+    """A shorter mask would only hide that a GPU has dropped off the bus."""
+    variable, value = (ROCR, os.environ[ROCR]) if ROCR in os.environ else hip_mask(os.environ) or ("", "")
+    if (listed := len({entry for entry in _entries(value) if entry.isdecimal() or entry.startswith("GPU-")})) <= count:
+        return None
+    message = f"{setting(variable)} lists {listed} GPUs, but this process can open only {count}: a GPU may be lost."
+    note = (
+        "This shows what the driver said. If the node should have them all, keep jobs off it and tell whoever looks "
+        "after it. If not, the variable was written for another node or job."
+    )
+    severity: Severity = "warning" if visible_gpus() and not torch_refuses(os.environ) else "error"
+    return Finding(severity, message, Remedy(note, command="sudo dmesg | grep -i amdgpu"))
 
 
 def _check_mask(variable: str, value: str, apply: _Mask, offered: list[Gpu]) -> Iterator[Finding]:

@@ -1,13 +1,17 @@
 """`doctor`, and the GPUs in `status`, as users run them. The torch here fails whoever imports it."""
 
 import json
+import os
+import socket
+import sys
 
 import pytest
 
 from hf_rocm_patches.doctor import diagnose
 from hf_rocm_patches.problems import Setup
-from tests.support.interpreters import run_cli
-from tests.support.machines import MACHINES, TWO_SOCKETS, spelled_out, write_torch
+from hf_rocm_patches.testing.sysfs import write_machine
+from tests.support.interpreters import ROOT, run_cli, run_command
+from tests.support.machines import MACHINES, TWO_SOCKETS, spelled_out, write_files, write_torch
 
 
 @pytest.fixture
@@ -78,6 +82,50 @@ def test_problems_are_sorted_and_fail(sysroot, run):
     ]
     assert list(findings(result)[-1]) == ["id", "severity", "message", "remedy", "command"]
     assert findings(result)[-1]["remedy"] == "unset HF_ROCM_PATCHES"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "verdict", "status"),
+    [
+        (("--expect-gpus", "2"), {}, "ok", 0),
+        (("--expect-gpus", "1"), {}, "error", 1),
+        (("--expect-gpus", "2", "--fail-on", "error"), {"ROCR": "1"}, "error", 1),
+        (("--fail-on", "error"), {"HF_ROCM_PATCHES": "0"}, "warning", 0),
+        (("--fail-on", "warning"), {"HF_ROCM_PATCHES": "0"}, "warning", 1),
+    ],
+)
+def test_go_or_no_go(sysroot, run, arguments, variables, verdict, status):
+    sysroot.make("gfx942", "gfx942")
+    result = run("doctor", "--json", *arguments, **variables)
+    document = json.loads(result.stdout)
+    assert (document["verdict"], result.returncode, document["host"]) == (verdict, status, socket.gethostname())
+    assert [gpu["arch"] for gpu in document["gpus"]] == ["gfx942"] * (1 if "ROCR" in variables else 2)
+
+
+def test_a_node_without_a_driver_has_not_the_gpus_that_are_expected(run):
+    result = run("doctor", "--expect-gpus", "8")
+    assert result.returncode == 1 and words(result)[-1] == f"{socket.gethostname()}: error"
+    assert "error: gpu-count: The number of GPUs visible is 0, not 8 as expected." in words(result)
+
+
+def test_the_sbatch_example_names_the_bad_hosts(sysroot, tmp_path):
+    """The stand-in for srun runs its command once for each node, of which the second has lost a GPU."""
+    for node, count in (("n1", 8), ("n2", 7)):
+        write_machine(tmp_path / node, ["gfx942"] * count, ("0-3",))
+    srun = f"""#!/bin/bash
+        while [[ $1 == -* ]]; do shift; done
+        for node in n1 n2; do SLURMD_NODENAME=$node HF_ROCM_PATCHES_SYSROOT={tmp_path}/$node "$@"; done"""
+    # The probes have their own tests.
+    python = f'#!/bin/bash\nset -- "${{@/--probe/--json}}"; exec {sys.executable} "${{@/--quick/--json}}"'
+    write_files(tmp_path / "bin", {"srun": srun, "python": python})
+    for program in (tmp_path / "bin").iterdir():
+        program.chmod(0o755)
+    variables = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "SLURM_JOB_ID": 7, "SLURM_GPUS_ON_NODE": 8}
+    site = write_torch(tmp_path / "site", hip="6.4.43484")
+    result = run_command(
+        ["bash", ROOT / "examples/checked_job.sbatch"], cwd=tmp_path, path=[site], check=False, **variables
+    )
+    assert result.returncode == 1 and "--exclude=n2\n" in result.stderr
 
 
 def test_a_check_that_raises_is_a_finding_and_the_others_go_on(sysroot, wheels, monkeypatch):

@@ -11,10 +11,11 @@ import time
 import psutil
 import pytest
 
-from hf_rocm_patches.doctor.probes import ProbeResult, run_probes
+from hf_rocm_patches.doctor.probes import ProbeResult, run_probes, run_quick_probes
 from hf_rocm_patches.doctor.probes.bench import Bench
 from hf_rocm_patches.doctor.probes.remedies import with_remedies
 from hf_rocm_patches.doctor.probes.results import PER_GPU
+from hf_rocm_patches.doctor.verdict import check_count
 from tests.support.interpreters import child_environment, run_cli
 
 CURE = "TORCH_BLAS_PREFER_HIPBLASLT"
@@ -194,6 +195,29 @@ def test_no_child_outlives_the_command(inject, tmp_path, number, status):
     wait_until(lambda: not survivors(pids))
     assert number == signal.SIGKILL or list(scratch.iterdir()) == []
     assert (tmp_path / "report.md").exists() == (number == signal.SIGINT)
+
+
+def test_quick_probes_try_all_gpus_at_once_with_one_import(inject, tmp_path):
+    code = f"""
+    import types, torch
+    from hf_rocm_patches.doctor.probes import workloads
+    torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 3
+    torch.cuda.get_device_properties = lambda index: types.SimpleNamespace(name="card")
+    torch.cuda.set_device = lambda index: index == 1 and os.abort()
+
+    def meet_and_run_on_the_cpu(name, job, run=workloads.run_workload):
+        open(f"{tmp_path}/began-{{job['gpu']}}", "w").close()
+        while not all(os.path.exists(f"{tmp_path}/began-{{gpu}}") for gpu in (0, 2)):
+            time.sleep(0.01)
+        run(name, {{**job, "device": "cpu"}})
+    workloads.run_workload = meet_and_run_on_the_cpu
+    """
+    pids = inject(code)
+    results = run_quick_probes(lambda _: None)
+    assert [it.result for it in results] == [*["pass"] * 3, "crash", "skip", "skip", *["pass"] * 4]
+    assert [it.gpu for it in results] == [0, 0, 0, 1, 1, 1, 2, 2, 2, None]
+    assert (len(pids.read_text().split()), survivors(pids)) == (1, [])
+    assert [finding.id for finding in check_count(4, results)] == ["gpu-count"] and not check_count(3, results)
 
 
 class ScriptedBench:

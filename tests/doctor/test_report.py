@@ -115,14 +115,17 @@ def test_the_command_writes_it_beside_its_json(sysroot, wheels, tmp_path):
     wheels.torch(kernels=["gfx1100"]).add("torchvision", "0.24.1+rocm6.4")
     options = {"path": [wheels.folder], "HF_ROCM_PATCHES_SYSROOT": sysroot.root, "NCCL_DEBUG": "\x1b\udcff"}
     result = run_cli("doctor", "--json", "--report", tmp_path / "report.md", check=False, **options)
-    assert (list(json.loads(result.stdout)), result.returncode) == (["findings"], 1)
+    assert (json.loads(result.stdout)["verdict"], result.returncode) == ("error", 1)
     text = (tmp_path / "report.md").read_text()
     expected = ("HIP 6.4.43484", "torchvision 0.24.1", "1 x gfx1151", "error: torch-kernels", "fsdp2-load: ", r"\x1b")
     assert [words for words in expected if words not in text] == []
     assert "### Probes" not in text
 
 
-@pytest.mark.parametrize("arguments", [("--report", "missing/report.md"), ("--report", "."), ("--time-limit", "nan")])
+@pytest.mark.parametrize(
+    "arguments",
+    [("--report", "missing/report.md"), ("--report", "."), ("--time-limit", "nan"), ("--expect-gpus", "-1")],
+)
 def test_wrong_usage_is_refused_before_any_probe(arguments):
     result = run_cli("doctor", "--probe", *arguments, check=False)
     assert (result.returncode, result.stdout) == (2, "")

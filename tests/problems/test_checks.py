@@ -196,3 +196,27 @@ def test_bitsandbytes_release_does_not_matter_on_cuda(wheels):
 def test_a_strix_halo_beside_a_card_is_offered_too(sysroot):
     sysroot.make("gfx1151", "gfx1031")
     assert found("integrated-gpu")[0].remedy.startswith("export HIP_VISIBLE_DEVICES=1  # Or 0, for the gfx1151")
+
+
+@pytest.mark.parametrize(
+    ("variables", "severity"),
+    [
+        *(({name: "0,1"}, "error") for name in ("ROCR", "HIP", "CUDA", "SLURM_JOB_GPUS")),
+        ({"SLURM_GPUS_ON_NODE": "8"}, "error"),
+        *(
+            (it, "info")
+            for it in ({}, {"SLURM_GPUS_ON_NODE": "0"}, {"HIP": "-1"}, {"CUDA": ""}, {"ROCR": "NoDevFiles"})
+        ),
+    ],
+)
+def test_no_driver_is_an_error_where_gpus_were_allocated(sysroot, install_torch, variables, severity):
+    install_torch(hip="6.4.1")
+    sysroot.export(**variables)
+    assert [finding.severity for finding in found("device-access")] == [severity]
+
+
+@pytest.mark.parametrize("names", [["ROCR"], ["HIP"], ["CUDA"], ["ROCR", "HIP", "CUDA"]])
+def test_a_mask_with_more_gpus_than_the_node_has_is_not_shortened(sysroot, names):
+    sysroot.make(*["gfx942"] * 7).export(**dict.fromkeys(names, "0,1,2,3,4,5,6,7"))
+    [finding] = found("visible-devices")
+    assert "may be lost" in finding.message and "VISIBLE_DEVICES" not in finding.remedy

@@ -1,7 +1,8 @@
 """Small real workloads on each GPU, and the search for variables that cure a failure. Only children import torch."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from hf_rocm_patches.doctor.probes.bench import Bench
 from hf_rocm_patches.doctor.probes.remedies import with_remedies
@@ -9,9 +10,12 @@ from hf_rocm_patches.doctor.probes.results import ALL_REDUCE, PER_GPU, START, Pr
 from hf_rocm_patches.hardware import is_rocm_available
 from hf_rocm_patches.hardware.system import is_capture
 
-__all__ = ["TIME_LIMIT", "ProbeResult", "rerun_probes", "run_probes"]
+__all__ = ["TIME_LIMIT", "ProbeResult", "rerun_probes", "run_probes", "run_quick_probes"]
 
 TIME_LIMIT = 60.0
+_QUICK = (START, "allocation", "matmul-bf16")
+_MOST_GPUS = 64  # Eight MI300X, each in eight partitions.
+_TOO_FEW = ProbeResult(ALL_REDUCE, None, "skip", "it needs two GPUs that work")
 
 
 def run_probes(
@@ -30,8 +34,8 @@ def run_probes(
                 results[cured.id, cured.gpu] = cured
                 announce(cured)
     if (ALL_REDUCE, None) not in results:
-        results[ALL_REDUCE, None] = ProbeResult(ALL_REDUCE, None, "skip", "it needs two GPUs that work")
-        announce(results[ALL_REDUCE, None])
+        results[ALL_REDUCE, None] = _TOO_FEW
+        announce(_TOO_FEW)
     return list(results.values())
 
 
@@ -44,15 +48,39 @@ def rerun_probes(variables: Mapping[str, str], time_limit: float, probes: Sequen
     return list(results.values())
 
 
+def run_quick_probes(announce: Callable[[ProbeResult], None], time_limit: float = TIME_LIMIT) -> list[ProbeResult]:
+    """All GPUs at once, with one import of torch. It tries no remedy."""
+    results: list[ProbeResult] = []
+
+    def record(tried: Iterable[ProbeResult]) -> None:
+        for result in tried:
+            results.append(_without_gpu(result) if result.gpu is None else result)
+            announce(results[-1])
+
+    with ThreadPoolExecutor(_MOST_GPUS) as threads, Bench(time_limit, forks=True) as bench:
+        [first] = bench.run([0], [START])  # It counts the GPUs.
+        if first.failed:
+            record([first])
+        else:
+            for tried in threads.map(lambda gpu: list(bench.run([gpu], _QUICK)), range(len(bench.architectures) or 1)):
+                record(tried)
+        working = _working(bench, results)
+        record(bench.run(working, [ALL_REDUCE]) if working[1:] else [_TOO_FEW])
+    return results
+
+
+def _working(bench: Bench, results: Iterable[ProbeResult]) -> list[int]:
+    broken = {result.gpu for result in results if result.stops_the_rest}
+    return [gpu for gpu in range(len(bench.architectures)) if gpu not in broken]
+
+
 def _rounds(
     bench: Bench, ids: list[str], results: dict[tuple[str, int | None], ProbeResult]
 ) -> Iterator[tuple[list[int], list[str]]]:
     """Which GPUs run which probes together. Each round depends on what the earlier ones found."""
     yield [0], ids
-    gpus = range(len(bench.architectures))
-    yield from (([gpu], ids) for gpu in gpus[1:])
-    broken = {result.gpu for result in results.values() if result.stops_the_rest}
-    if len(working := [gpu for gpu in gpus if gpu not in broken]) > 1:
+    yield from (([gpu], ids) for gpu in range(1, len(bench.architectures)))
+    if len(working := _working(bench, results.values())) > 1:
         yield working, [ALL_REDUCE]
 
 

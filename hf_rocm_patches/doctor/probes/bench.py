@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
 
-from hf_rocm_patches.doctor.probes.child import probe
+from hf_rocm_patches.doctor.probes.child import probe, serve
 from hf_rocm_patches.doctor.probes.results import START, Answer, ProbeResult, one_line
 from hf_rocm_patches.hardware.sysroot import SYSROOT
 from hf_rocm_patches.problems.caches import CACHES
@@ -35,15 +35,17 @@ _TELLING = re.compile(r"error|fault|exception|abort|hang", re.IGNORECASE)
 class Bench(contextlib.ExitStack):
     """A context in which the signals that end a job unwind the stack, so that children and folders go with it.
 
-    Several threads may `run` at once.
+    Several threads may `run` at once. With `forks`, torch is imported only once, with the first run's variables.
     """
 
-    def __init__(self, time_limit: float) -> None:
+    def __init__(self, time_limit: float, *, forks: bool = False) -> None:
         super().__init__()
         self.architectures: list[str | None] = []
         """What torch reports for each GPU, once a child has started. None for another vendor's."""
         self._time_limit = time_limit
         self._supervisor = Supervisor()
+        self._forks = forks and sys.platform == "linux"
+        self._server: Child | None = None
 
     def __enter__(self) -> "Bench":
         if threading.current_thread() is threading.main_thread():
@@ -85,8 +87,11 @@ class Bench(contextlib.ExitStack):
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *path]))
         environment.pop(SYSROOT, None)  # A probe runs here, not on a captured node.
         job = {"ids": ids, "ranks": len(gpus), "folder": folder, "path": path, "lifetime": self._time_limit * 4}
+        if self._forks and self._server is None:
+            self._server = self._supervisor.new_child()
+            self._server.start(serve, path, environment | dict.fromkeys(SCRATCH_VARIABLES, str(self._server.folder)))
         for rank, (child, gpu) in enumerate(zip(children, gpus, strict=True)):
-            child.start(probe, {**job, "gpu": gpu, "rank": rank}, environment)
+            child.start(probe, {**job, "gpu": gpu, "rank": rank}, environment, self._server)
         return children
 
     def _result(self, children: list[Child], name: str, gpus: Sequence[int]) -> ProbeResult:

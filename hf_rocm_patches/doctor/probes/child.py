@@ -1,12 +1,13 @@
 """The process that probes run in."""
 
+import contextlib
 import faulthandler
 import os
 import sys
 from typing import Any
 
 from hf_rocm_patches.doctor.probes.results import START, Answer, Unsupported, Wrong, one_line
-from hf_rocm_patches.processes import tell
+from hf_rocm_patches.processes import serve_forks, tell
 
 
 def probe(job: dict[str, Any]) -> None:
@@ -18,6 +19,14 @@ def probe(job: dict[str, Any]) -> None:
         tell(answer._replace(log_size=os.fstat(1).st_size))
         if answer.result == "error":
             return
+
+
+def serve(path: list[str]) -> None:
+    """Import torch once, for children that are forks of this process. That starts no GPU."""
+    sys.path[:] = path
+    with contextlib.suppress(Exception):  # Each child meets it again, and reports it.
+        import torch  # noqa: F401
+    serve_forks()
 
 
 def _start(job: dict[str, Any]) -> Answer:
