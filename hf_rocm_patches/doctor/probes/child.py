@@ -25,7 +25,7 @@ def serve(path: list[str]) -> None:
     """Import torch once, for children that are forks of this process. That starts no GPU."""
     sys.path[:] = path
     with contextlib.suppress(Exception):  # Each child meets it again, and reports it.
-        import torch  # noqa: F401
+        import torch.fx.experimental.symbolic_shapes  # noqa: F401 - the first backward pass imports this too
     serve_forks()
 
 
