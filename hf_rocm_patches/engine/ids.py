@@ -29,7 +29,7 @@ def resolve(typed: str, known: Collection[str]) -> str:
         return patch_id
     import difflib
 
-    nearest = difflib.get_close_matches(patch_id, known, n=1, cutoff=0)
+    nearest = difflib.get_close_matches(patch_id, known, n=1)
     raise UnknownPatchError(f"unknown patch {typed!r}" + "".join(f"; did you mean {name!r}?" for name in nearest))
 
 

@@ -29,11 +29,6 @@ def would_help(patch: Patch) -> bool:
     return state in (State.READY, State.DISABLED, State.UNTESTED, State.OVERRIDDEN) and may_cover_installed(patch)
 
 
-def turn_on(patch_id: str, note: str = "") -> Remedy:
-    """It keeps the patches that the variable turns on already."""
-    return Remedy(note, {ENABLE: ",".join(sorted({*listed_in(ENABLE, registry().patches), patch_id}))})
-
-
 def remedy_with(patch: Patch) -> Remedy:
     state = registry().status_of(patch).state
     if patch.id in listed_in(DISABLE, registry().patches):
@@ -43,7 +38,8 @@ def remedy_with(patch: Patch) -> Remedy:
             f"If this passes, run the job with {ENABLE}={patch.id}", command=f"hf-rocm-patches verify {patch.id}"
         )
     if state is State.DISABLED and patch.opt_in and patch.id not in listed_in(ENABLE, registry().patches):
-        return turn_on(patch.id, "Run the job again with this.")
+        enabled = ",".join([*sorted(listed_in(ENABLE, registry().patches)), patch.id])
+        return Remedy("Run the job again with this.", {ENABLE: enabled})
     if state is State.DISABLED and registry().why_not_automatic:
         cause = f"Automatic activation is off: {registry().why_not_automatic}."
         return Remedy(f"{cause} Leave HF_ROCM_PATCHES unset, and start the job as `hf-rocm-patches run -- COMMAND`.")

@@ -130,6 +130,11 @@ def test_under_srun_torchrun_a_task_is_a_node(lines, expected):
     assert first([*label(1, lines), srun(1, "Exited with exit code 1"), *waiting]) == expected
 
 
+def test_spaces_and_carriage_returns_at_the_lines_ends_change_nothing():
+    log = [*KEY_ERROR[:-1], "StopIteration", *summary(3, 1)]
+    assert first([f"{line}  \r" for line in log]) == first(log) == (3, HOST, "exception")
+
+
 def test_a_task_is_no_rank_where_nothing_shows_that():
     assert first([srun(1, "Out Of Memory"), *timeouts(range(8), per_task=8)]) == (None, HOST, "out-of-memory")
     assert first([srun(1, "Segmentation fault"), *timeouts([0])]) == (None, HOST, "signal")

@@ -146,7 +146,7 @@ def _kind_of_exception(words: str, is_from_hook: bool, text: str) -> Kind | None
 def _in_torchrun_s_summary(ending: Ending, prefix: str, above: str, words: str) -> Ending:
     """The host and the rank stand on the two lines before the status. Only the root cause was killed by another."""
     lines = [line for line in above.split("\n") if line.startswith(prefix)][-5:]
-    entry = re.search(r"host +: (\S+)\n.*rank +: ([0-9]{1,6}) ", "\n".join(lines[-3:]))
+    entry = re.search(r"host +: (\S+)\s*\n.*rank +: ([0-9]{1,6}) ", "\n".join(lines[-3:]))
     if words.lstrip().startswith("exitcode") and entry:
         ending = ending._replace(host=entry[1], rank=int(entry[2]))
         if ending.detail == "SIGKILL" and not any("Root Cause" in line for line in lines):

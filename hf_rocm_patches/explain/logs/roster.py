@@ -9,9 +9,9 @@ from hf_rocm_patches.explain.logs.needs import Block
 from hf_rocm_patches.explain.logs.patterns import Pattern
 from hf_rocm_patches.explain.logs.tracebacks import REACH
 
-_TRACEBACK = Pattern(r"Traceback \(most recent call last\):$", lowered=False)
+_TRACEBACK = Pattern(r"Traceback \(most recent call last\): *$", lowered=False)
 _STACK = Pattern(r"Current thread 0x", lowered=False)
-_ERROR = Pattern(r"Error(?<=\wError)(?:: |$)", lowered=False)
+_ERROR = Pattern(r"Error(?<=\wError)(?::| *$)", lowered=False)
 _OTHERS = [
     Pattern(source, lowered=False)
     for source in (
@@ -25,7 +25,7 @@ _OTHERS = [
             "have not come",
         ),
         *("Watchdog caught", "watchdog got stuck", "Fatal Python error: ", "Memory access fault by GPU"),
-        *("Segmentation fault", r" \(core dumped\)", r"Killed(?:$|  )"),
+        *("Segmentation fault", r" \(core dumped\)", r"Killed(?: *$|  )"),
     )
 ]
 _LAUNCHER = Pattern(r"torch.distributed.elastic")
