@@ -42,12 +42,12 @@ def first_failure(roster: Roster, files: Sequence[str]) -> FirstFailure | None:
     if tasks_are_ranks:
         endings = [it._replace(rank=_either(it.rank, it.task), task=_either(it.task, it.rank)) for it in endings]
     waiting = [it for it in endings if it.kind in _WAITING]
-    waiting_ranks = {it.rank for it in waiting if it.rank is not None}
-    suspects = [it for it in endings if it.rank not in waiting_ranks and it.kind not in _WAITING]
+    began: dict[int | None, Ending] = {it.rank: it for it in reversed(waiting) if it.rank is not None}
+    suspects = [it for it in endings if it.kind not in _WAITING and not _follows(it, began.get(it.rank))]
     first = (
         _of_its_own(suspects, waiting)
         or next((it for it in suspects if it.kind is Kind.MISSED), None)
-        or _only_one_not_waiting(waiting, waiting_ranks, _size(roster, tasks_are_ranks))
+        or _only_one_not_waiting(waiting, {it.rank for it in waiting} - {None}, _size(roster, tasks_are_ranks))
         or next(iter(waiting), None)
         or next((it for it in endings if it.kind is Kind.TERMINATED), None)
     )
@@ -64,13 +64,20 @@ def first_failure(roster: Roster, files: Sequence[str]) -> FirstFailure | None:
     )
 
 
+def _follows(ending: Ending, waiting: Ending | None) -> bool:
+    """A rank that has raised an exception can still time out, as it hangs on its way out."""
+    if waiting is None:
+        return False
+    return ending.kind is Kind.MISSED or ending.file != waiting.file or ending.offset > waiting.offset
+
+
 def _tasks_are_ranks(roster: Roster) -> bool:
     """Lines show it that have both numbers. Without labels, so does there being as many of the one as of the other."""
     both = [(task, rank) for task, rank in roster.pairs if task is not None and rank is not None]
-    if roster.has_launcher or any(task != rank for task, rank in both):
+    if any(task != rank for task, rank in both):
         return False
     last_task, last_rank = (max((pair[side] or 0 for pair in roster.pairs), default=0) for side in (0, 1))
-    return any(task for task, _ in both) or last_task == last_rank > 0
+    return any(task for task, _ in both) or (last_task == last_rank > 0 and not roster.has_launcher)
 
 
 def _size(roster: Roster, tasks_are_ranks: bool) -> int:
@@ -94,10 +101,10 @@ def _of_its_own(suspects: list[Ending], waiting: list[Ending]) -> Ending | None:
     return None
 
 
-def _only_one_not_waiting(waiting: list[Ending], ranks: set[int], size: int) -> Ending | None:
-    if not ranks or len(others := set(range(size)) - ranks) != 1:
+def _only_one_not_waiting(waiting: list[Ending], ranks: set[int | None], size: int) -> Ending | None:
+    if not ranks or len(others := [rank for rank in range(size) if rank not in ranks]) != 1:
         return None
-    return waiting[0]._replace(kind=Kind.MISSED, rank=min(others), task=None, host=None)
+    return waiting[0]._replace(kind=Kind.MISSED, rank=others[0], task=None, host=None)
 
 
 def _or_its_traceback(first: Ending, suspects: list[Ending]) -> Ending:

@@ -135,6 +135,12 @@ def test_spaces_and_carriage_returns_at_the_lines_ends_change_nothing():
     assert first([f"{line}  \r" for line in log]) == first(log) == (3, HOST, "exception")
 
 
+def test_an_exception_counts_where_it_comes_before_the_rank_s_own_timeout():
+    raised = label(11, hooked(11, KEY_ERROR))
+    assert first([*raised, *timeouts(range(16))]) == (11, None, "exception")
+    assert first([*timeouts(range(16)), *raised]) == (0, None, "timeout")
+
+
 def test_a_task_is_no_rank_where_nothing_shows_that():
     assert first([srun(1, "Out Of Memory"), *timeouts(range(8), per_task=8)]) == (None, HOST, "out-of-memory")
     assert first([srun(1, "Segmentation fault"), *timeouts([0])]) == (None, HOST, "signal")

@@ -72,6 +72,7 @@ def test_a_job_can_detect_and_cure_a_problem_without_the_catalogue(sysroot, whee
     sysroot.make("gfx1032", "gfx1201")
     code = f"""
         import re, sys
+        at_start = set(sys.modules)
         import hf_rocm_patches.hardware, packaging.version
         compile_pattern, patterns = re._compile, []
         re._compile = lambda pattern, flags: (patterns.append(pattern), compile_pattern(pattern, flags))[1]
@@ -82,11 +83,11 @@ def test_a_job_can_detect_and_cure_a_problem_without_the_catalogue(sysroot, whee
             if isinstance(problem, Problem):
                 problem.findings(setup), problem.remedy_for(setup)
         assert not {{pattern for sign in Sign.declared for pattern in sign.patterns}} & set(patterns)
-        print(*sys.modules)
+        print(*sys.modules.keys() - at_start)
     """
     options = {"HF_ROCM_PATCHES_SYSROOT": sysroot.root, "path": [wheels.torch().folder]}
     loaded = run_python(code, **options).stdout.split()
     ours = {name.split(".")[1] for name in loaded if name.startswith("hf_rocm_patches.")}
     topics = {name.split(".")[2] for name in loaded if name.startswith("hf_rocm_patches.problems.")}
-    assert (ours - {"_boot"}, topics) == ({"hardware", "problems"}, {"common", topic})
+    assert (ours, topics) == ({"hardware", "problems"}, {"common", topic})
     assert not {"rich", "torch", "wrapt"} & set(loaded)
