@@ -17,9 +17,10 @@ def install() -> None:
     if _installed_in is None:
         _installed_in = os.getpid()
         atexit.register(_at_exit)
-        shell = namespace_of("IPython").get("get_ipython", lambda: None)()
-        if shell and hasattr(shell, "events"):
-            shell.events.register("post_run_cell", _after_cell)
+        # Not `IPython.get_ipython`, which newer releases load only when it is asked for.
+        shells = namespace_of("IPython.core.interactiveshell").get("InteractiveShell")
+        if shells and shells.initialized():
+            shells.instance().events.register("post_run_cell", _after_cell)
 
 
 def _at_exit() -> None:
