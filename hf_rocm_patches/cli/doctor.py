@@ -2,16 +2,19 @@
 
 import argparse
 import contextlib
+import functools
 import os
 import shlex
 import socket
-from dataclasses import asdict
+from collections.abc import Mapping
 from pathlib import Path
 
+from hf_rocm_patches.cli import fixes
 from hf_rocm_patches.cli.gpus import gpus_as_json, print_gpus
 from hf_rocm_patches.cli.output import add_json_option, as_text, print_json, say
 from hf_rocm_patches.doctor import diagnose
-from hf_rocm_patches.doctor.probes import TIME_LIMIT, ProbeResult, run_probes, run_quick_probes
+from hf_rocm_patches.doctor.fixing import Choice, choose_fixes, saved_fixes_off
+from hf_rocm_patches.doctor.probes import TIME_LIMIT, ProbeResult, rerun_probes, run_probes, run_quick_probes
 from hf_rocm_patches.doctor.report import report_text
 from hf_rocm_patches.doctor.verdict import check_count, verdict_of
 from hf_rocm_patches.hardware.capture import write_capture
@@ -39,7 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--report", type=Path, metavar="FILE", help="write Markdown for a bug report, without names, homes or tokens"
     )
-    parser.add_argument("--quick", action="store_true", help="with --probe: try all GPUs at once, briefly")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--quick", action="store_true", help="with --probe: try all GPUs at once, briefly")
+    mode.add_argument("--fix", action="store_true", help="probe, and save the variables that cure for later jobs")
+    mode.add_argument("--undo-fix", action="store_true", help="remove what --fix has saved, and do nothing else")
     parser.add_argument("--expect-gpus", type=_count, metavar="N", help="any other number of visible GPUs is an error")
     parser.add_argument(
         "--fail-on",
@@ -51,6 +57,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
+    if options.undo_fix:
+        was_there = fixes.undo(quiet=options.json)
+        if options.json:
+            print_json({"removed": was_there})
+        return 0
+    options.probe |= options.fix
     if options.quick and not options.probe:
         raise argparse.ArgumentError(None, "--quick needs --probe")
     if options.report:
@@ -70,25 +82,34 @@ def main(options: argparse.Namespace) -> int:
             say("No problem found.", style="green")
         print_gpus(abilities=True)
     probes: list[ProbeResult] = []
+    choices: list[Choice] = []
     if options.probe:
         try:
-            probes = _probe(options, probes)
+            with saved_fixes_off() if options.fix else contextlib.nullcontext():
+                probes = _probe(options, probes)
+                if options.fix:
+                    choices = list(choose_fixes(probes, functools.partial(_probe_again, options)))
         except KeyboardInterrupt:
             say("Interrupted.", stderr=True)
             _report(options, findings, probes)  # A hang may be what it is for.
             return 130
+        if options.fix:
+            fixes.save(choices, quiet=options.json)
+            findings = miscount + diagnose(Setup.here())
         late = [] if miscount or is_capture() else check_count(options.expect_gpus, probes)
         findings = late + findings
         _print_findings([] if options.json else late, setup)
-    verdict, host = verdict_of(findings, probes), socket.gethostname()
+    saved = [choice.fix.variables for choice in choices if not choice.why_not_saved]
+    verdict, host = verdict_of(findings, [it for it in probes if it.cure not in saved]), socket.gethostname()
     if options.json:
-        document = {
+        document: dict[str, object] = {
             "host": host,
             "verdict": verdict,
             "gpus": gpus_as_json(),
             "findings": [_as_json(it, setup) for it in findings],
         }
-        print_json({**document, "probes": list(map(asdict, probes))} if options.probe else document)
+        document |= {"probes": [probe.as_json() for probe in probes]} if options.probe else {}
+        print_json(document | ({"fixes": [choice.as_json() for choice in choices]} if options.fix else {}))
     _report(options, findings, probes if options.probe else None)
     if is_gate and not options.json:
         say(f"{host}: {verdict}", style=_STYLES.get(verdict))
@@ -158,6 +179,11 @@ def _probe(options: argparse.Namespace, announced: list[ProbeResult]) -> list[Pr
     elif any(probe.remedy is None for probe in failed):
         say("For a failure that no variable cured, give its line to `explain --log -`.", stderr=quiet)
     return probes
+
+
+def _probe_again(options: argparse.Namespace, variables: Mapping[str, str]) -> list[ProbeResult]:
+    say(f"\nRunning every probe again with {', '.join(variables)}.", stderr=options.json)
+    return rerun_probes(variables, options.time_limit)
 
 
 def _as_json(finding: Finding, setup: Setup) -> dict[str, object]:

@@ -4,17 +4,15 @@ import argparse
 import os
 
 from hf_rocm_patches.cli.output import say
-from hf_rocm_patches.doctor.fixing import Choice
+from hf_rocm_patches.doctor.fixing import PATCH_ID, Choice
 from hf_rocm_patches.engine import State
 from hf_rocm_patches.engine.registry import registry
 from hf_rocm_patches.hardware.storage import fixes_file
 from hf_rocm_patches.problems.common.saved_fixes import Fix, UnusableFileError, read_fixes, save_fixes
 
-PATCH_ID = "saved-fixes"
 
-
-def save(choices: list[Choice], *, quiet: bool) -> list[dict[str, object]]:
-    """Returns the choices for JSON. With `quiet`, standard output is left to that."""
+def save(choices: list[Choice], *, quiet: bool) -> None:
+    """With `quiet`, standard output is left to that."""
     saved = [choice.fix for choice in choices if not choice.why_not_saved]
     try:
         save_fixes(saved)
@@ -26,7 +24,6 @@ def save(choices: list[Choice], *, quiet: bool) -> list[dict[str, object]]:
         say(f"{_described(fix)}\n  {outcome}", stderr=quiet)
     undo = f"They are in {fixes_file()}. `hf-rocm-patches doctor --undo-fix` removes them."
     say(undo if saved else "Nothing was saved.", stderr=quiet)
-    return [{**fix._asdict(), "saved": not why_not, "reason": why_not} for fix, why_not in choices]
 
 
 def undo(*, quiet: bool) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from rich.text import Text
 
 from hf_rocm_patches import __version__
+from hf_rocm_patches.cli import fixes
 from hf_rocm_patches.cli.gpus import gpus_as_json, print_gpus
 from hf_rocm_patches.cli.output import add_json_option, as_text, console, new_table, print_json, say
 from hf_rocm_patches.doctor import diagnose
@@ -38,6 +39,7 @@ def main(options: argparse.Namespace) -> int:
                 "auto_activation": registry().why_not_automatic is None,
                 "platform": {"rocm": is_rocm_available(), "hip": build and build.hip, "gpus": gpus_as_json()},
                 "patches": [asdict(status) for status in statuses],
+                "saved_fixes": fixes.saved_as_json(),
             }
         )
     else:
@@ -58,6 +60,7 @@ def _print_platform() -> None:
     console().print(as_text("\n".join(lines)))
     print_gpus()
     say()
+    fixes.print_saved()
 
 
 def _print_table(statuses: list[PatchStatus]) -> None:

@@ -1,15 +1,26 @@
-"""Choosing which of the variables that cured a probe are safe to keep for later jobs."""
+"""Which of the variables that cured a probe are safe to keep, and judging the machine with or without them."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from hf_rocm_patches.doctor.probes import ProbeResult
 from hf_rocm_patches.doctor.probes.results import kind_of
+from hf_rocm_patches.engine import State
+from hf_rocm_patches.engine.ids import DISABLE
+from hf_rocm_patches.engine.registry import registry
 from hf_rocm_patches.hardware import architecture_named
 from hf_rocm_patches.hardware.aotriton import EXPERIMENTAL, reported_wrong
-from hf_rocm_patches.problems.common.saved_fixes import Fix, can_be_saved
+from hf_rocm_patches.problems.common.saved_fixes import (
+    Fix,
+    UnusableFileError,
+    can_be_saved,
+    read_fixes,
+    variables_to_set,
+)
 
+PATCH_ID = "saved-fixes"
 Rerun = Callable[[Mapping[str, str]], list[ProbeResult]]
 """Runs every probe with these variables."""
 
@@ -17,6 +28,35 @@ Rerun = Callable[[Mapping[str, str]], list[ProbeResult]]
 class Choice(NamedTuple):
     fix: Fix
     why_not_saved: str | None
+
+    def as_json(self) -> dict[str, object]:
+        return {**self.fix._asdict(), "saved": not self.why_not_saved, "reason": self.why_not_saved}
+
+
+def saved_fixes_on() -> contextlib.AbstractContextManager[None]:
+    """Gives this process the variables that a job would get."""
+    variables = {}
+    if registry().status_of(registry().patches[PATCH_ID]).state is State.READY:
+        with contextlib.suppress(UnusableFileError):  # `status` and the job warn of it.
+            variables = variables_to_set(read_fixes())
+    return _with_variables(variables)
+
+
+def saved_fixes_off() -> contextlib.AbstractContextManager[None]:
+    """For the probes, so that a cure which is no longer needed is not kept."""
+    return _with_variables({DISABLE: f"{os.environ.get(DISABLE, '')},{PATCH_ID}"})
+
+
+@contextlib.contextmanager
+def _with_variables(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def choose_fixes(results: Sequence[ProbeResult], rerun: Rerun) -> Iterator[Choice]:

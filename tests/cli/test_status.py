@@ -17,7 +17,7 @@ __all__ = ["built_torch", "sysroot"]
 def test_json_has_the_documented_keys(site):
     site.declare("patch(upstream='https://example.com/1')")
     document = json.loads(site.cli("status", "--json").stdout)
-    assert list(document) == ["version", "auto_activation", "platform", "patches"]
+    assert list(document) == ["version", "auto_activation", "platform", "patches", "saved_fixes"]
     assert (document["version"], document["auto_activation"]) == (hf_rocm_patches.__version__, True)
     assert list(document["platform"]) == ["rocm", "hip", "gpus"]
     assert [patch["id"] for patch in document["patches"]] == [patch.id for patch in PATCHES] + ["toy-fix"]
