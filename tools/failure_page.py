@@ -5,6 +5,9 @@ from hf_rocm_patches.problems import Problem, Setup
 from hf_rocm_patches.problems.catalogue import TOPICS
 
 _SYSTEMS: tuple[System, ...] = ("linux", "wsl", "windows")
+_RAN_ON_ROCM = (
+    "The remedy ran on AMD's library, over a [virtual GPU](evidence.md#on-amds-libraries). No kernel was executed."
+)
 
 
 def failure_sections() -> str:
@@ -28,6 +31,7 @@ def _section(problem: Problem) -> str:
         problem.check and f"**Check.** {problem.check}",
         f"`doctor` looks for it, as `{problem.finding_id or problem.id}`." if problem.detect else "",
         f"**Remedy.**\n\n{_block(command)}\n\n{remedy.note}" if command else f"**Remedy.** {remedy.note}",
+        _RAN_ON_ROCM if problem.ran_on_rocm else "",
         patches and f"Patches that prevent some or all of it: {patches}.",
         f"Standing: {problem.sources.standing}. Sources: {', '.join(f'<{link}>' for link in problem.sources.links)}",
     ]

@@ -161,6 +161,7 @@ TEMPORARY_FOLDER_UNUSABLE = Problem(
     finding_id="cache-folder",
     remedy=_move_temporary_folder,
     mended_by=("miopen-cache",),
+    ran_on_rocm=True,
     sources=documented("ROCm/rocm-libraries/blob/develop/projects/miopen/src/lock_file.cpp"),
 )
 
@@ -196,6 +197,7 @@ MIOPEN_CACHE_UNUSABLE = Problem(
     finding_id="cache-folder",
     remedy=_move_miopen,
     mended_by=("miopen-cache", "miopen-cache-network"),
+    ran_on_rocm=True,
     sources=confirmed("ROCm/tensorflow-upstream#1419", "ROCm/MIOpen#2214", "ROCm/MIOpen#124"),
 )
 
@@ -215,5 +217,6 @@ COMPILE_CACHE_SHARED = Problem(
     detect=_detect_compiler_folders,
     finding_id="cache-folder",
     remedy=Remedy("This keeps the caches on each node's own disk.", folders=tuple(_COMPILERS)),
+    ran_on_rocm=True,
     sources=confirmed("triton-lang/triton#11512", "pytorch/torchtitan#2146", "pytorch/pytorch#173679"),
 )

@@ -28,6 +28,7 @@ from hf_rocm_patches.problems import (
     vague,
 )
 from hf_rocm_patches.problems.common.shared_messages import monitor_finds_no_driver, no_driver, no_gpu
+from hf_rocm_patches.problems.common.signs import SLURM
 
 _PASS_DEVICES = Remedy(
     "Apptainer: leave out --contain, or add --bind /dev/kfd,/dev/dri. Slurm: --gpus-per-node=N",
@@ -64,7 +65,7 @@ def _detect_refusals(setup: Setup) -> Iterator[Finding]:
 def _detect_no_driver(setup: Setup) -> Iterator[Finding]:
     if has_amd_gpu(setup.topology) or not os.path.isdir(rooted("")):
         return
-    is_unreadable = setup.topology is None and os.path.exists(rooted(NODES))
+    is_unreadable = setup.topology is None and _has_driver()
     variable = variable_that_allocates_gpus()
     if variable and is_rocm_available() and setup.system == "linux" and not is_unreadable:
         fault = "the amdgpu driver lists none" if setup.topology else "the amdgpu driver is not loaded"
@@ -82,6 +83,15 @@ def _detect_no_driver(setup: Setup) -> Iterator[Finding]:
     else:
         message = "The GPUs are unknown: there is no KFD folder, as without the amdgpu driver."
         yield Finding("info", message, Remedy("Only where there is an AMD GPU.", command="sudo modprobe amdgpu"))
+
+
+def _has_driver() -> bool:
+    """A container shows the host's KFD folder even where it was given no device."""
+    return os.path.exists(rooted(NODES))
+
+
+def _lacks_driver(setup: Setup) -> bool:
+    return setup.is_here and not _has_driver()
 
 
 def _join_groups(devices: list[str]) -> Remedy:
@@ -147,7 +157,8 @@ GPU_NOT_PERMITTED = Problem(
     finding_id="device-access",
     remedy=Remedy(
         "Log in again afterwards. A container needs `--device=/dev/kfd --device=/dev/dri`, rootless Podman also "
-        "`--group-add keep-groups`, and a Slurm job its GPUs.",
+        "`--group-add keep-groups`, and a Slurm job its GPUs. If the host has no /dev/kfd, its amdgpu driver is "
+        "not loaded: see `hf-rocm-patches explain no-gpu-driver`.",
         command='sudo usermod -aG render,video "$USER"',
     ),
     sources=confirmed("lllyasviel/Fooocus#1079", "ROCm/vllm!893"),
@@ -169,9 +180,11 @@ CONTAINER_MAY_NOT_MAP_GPU = Problem(
 NO_GPU_DRIVER = Problem(
     id="no-gpu-driver",
     summary="There is no /dev/kfd",
-    messages=[*no_driver(), *monitor_finds_no_driver(lambda setup: setup.system == "linux")],
+    messages=[*no_driver(), *no_gpu(_lacks_driver), *monitor_finds_no_driver(lambda setup: setup.system == "linux")],
     when="on Linux without the amdgpu driver, on a node without GPUs, and in a container that was given none",
     applies=lambda setup: "linux" in setup.systems,
+    # A Slurm job's log is often read on a login node, which has no driver.
+    likelier=lambda setup: _lacks_driver(setup) and (setup.is_the_job or not SLURM(setup)),
     cause="The amdgpu driver is not loaded here, or its devices were not passed into the container.",
     check="`ls /dev/kfd` fails, and this is not WSL.",
     detect=_detect_no_driver,

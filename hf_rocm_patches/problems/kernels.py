@@ -279,6 +279,7 @@ NO_KERNELS = Problem(
     remedy=_get_kernels,
     mended_by=("sibling-chip",),
     probes=PROBES,
+    ran_on_rocm=True,
     sources=documented(
         "pytorch/pytorch#179865",
         "pytorch/pytorch#164346",
@@ -313,6 +314,7 @@ INTEGRATED_GPU_IN_THE_WAY = Problem(
         command='python -c "import torch.cuda as c; print([c.get_device_name(n) for n in range(c.device_count())])"',
     ),
     mended_by=("igpu-device-map", "igpu-trainer", "igpu-launch"),
+    ran_on_rocm=True,
     sources=confirmed("ROCm/TheRock#5543", "pytorch/pytorch#119637", "ROCm/pytorch#2241"),
 )
 
@@ -343,6 +345,7 @@ WRONG_GFX_OVERRIDE = Problem(
         "where one needs it, hide the others with ROCR_VISIBLE_DEVICES.",
         unset=(OVERRIDE,),
     ),
+    ran_on_rocm=True,
     sources=reported(
         "likelovewant/ROCmLibs-for-gfx1103-AMD780M-APU#37",
         "AUTOMATIC1111/stable-diffusion-webui#9283",
@@ -372,5 +375,6 @@ EXTENSION_LACKS_KERNELS = Problem(
         variables=_architecture_variables(setup),
     ),
     mended_by=("bnb-torch-fallback",),
+    ran_on_rocm=True,
     sources=reported("unslothai/unsloth#3526", "ROCm/bitsandbytes#64"),
 )

@@ -145,6 +145,7 @@ VISIBLE_DEVICES_STACKED = Problem(
     conclusive=lambda setup: setup.is_the_job and setup.can_open_gpu,
     finding_id="visible-devices",
     remedy=_keep_one_mask,
+    ran_on_rocm=True,
     sources=documented("lumi-ai-factory/laifs-container-recipes#13", "mcmonkeyprojects/SwarmUI#565"),
 )
 
@@ -186,6 +187,7 @@ RAY_REJECTS_VISIBLE_DEVICES = Problem(
         command='export HIP_VISIBLE_DEVICES="${ROCR_VISIBLE_DEVICES:-${HIP_VISIBLE_DEVICES:-$CUDA_VISIBLE_DEVICES}}"; '
         "unset ROCR_VISIBLE_DEVICES CUDA_VISIBLE_DEVICES",
     ),
+    ran_on_rocm=True,
     sources=documented("ray-project/ray#53737", "ray-project/ray!51104", "lumi-ai-factory/laifs-container-recipes#13"),
 )
 

@@ -1,5 +1,6 @@
 """MIOpen, which does torch's convolutions, batch norms and RNNs."""
 
+from hf_rocm_patches.hardware.miopen import UNDER_HOME
 from hf_rocm_patches.problems import (
     Problem,
     Remedy,
@@ -48,6 +49,17 @@ def _install_headers(setup: Setup) -> Remedy:
     )
 
 
+def _replace_database(setup: Setup) -> Remedy:
+    if setup.system == "windows":
+        note = f"Install a newer torch, if deleting MIOpen's cache folder does not help. {_WITHOUT_MIOPEN}"
+        return install_torch(setup, note)
+    return Remedy(
+        "This gives MIOpen fresh folders. To cure it for good, delete the old ones, by default ~/.cache/miopen and "
+        "~/.config/miopen. If it still fails, the database is the wheel's own: install a newer torch.",
+        folders=tuple(UNDER_HOME),
+    )
+
+
 MIOPEN_DATABASE_OUTDATED = Problem(
     id="miopen-database-outdated",
     summary="MIOpen's database is from another release",
@@ -56,24 +68,27 @@ MIOPEN_DATABASE_OUTDATED = Problem(
     applies=BUILT_IN_MIOPEN_DATABASE.is_absent,
     cause="MIOpen opened a database that has the tables of another release.",
     check="MIOpen says `no such column` or `no such table`.",
-    remedy=lambda setup: install_torch(
-        setup, f"Install a newer torch, if deleting MIOpen's cache folder does not help. {_WITHOUT_MIOPEN}"
-    ),
+    remedy=_replace_database,
+    ran_on_rocm=True,
     sources=reported("ROCm/legacy-rocm-build#5441"),
 )
 
 MIOPEN_TOO_MANY_FILES = Problem(
     id="miopen-too-many-files",
     summary="MIOpen reaches the limit on open files",
-    messages=[*rocm("MIOpen…Too many open files"), *rocm(*_COMPILE_FAILED, only=_OPEN_FILES)],
+    messages=[
+        *rocm("MIOpen…Too many open files", "Error creating file <….fslock.…> for locking"),
+        *rocm(*_COMPILE_FAILED, only=_OPEN_FILES),
+    ],
     when="in jobs with many shapes, where `ulimit -n` is low",
     applies=off_windows,
     cause="Some releases keep a file open for each kernel that MIOpen compiles, until the process may open no more.",
-    check="The log says `Too many open files`.",
+    check="The log says `Too many open files`, or MIOpen fails to make a lock after it has worked for a while.",
     remedy=Remedy(
         "This raises the limit as far as you may. Docker takes `--ulimit nofile=262144`.",
         command='ulimit -n "$(ulimit -Hn)"',
     ),
+    ran_on_rocm=True,
     sources=reported("ROCm/MIOpen#2911", "ROCm/MIOpen#962", "ROCm/MIOpen#2223"),
 )
 

@@ -38,6 +38,7 @@ _IPC_FAILED = [
     *generic("p2p.cc…NCCL WARN Cuda failure…{invalid device pointer|invalid argument}"),
     *generic("error: invalid {argument|device pointer}", frame="torch.multiprocessing.reductions"),
 ]
+_NAMES_NO_INTERFACE = Sign(r"no socket interface found")
 _IOMMU_WARNING = Sign(r"iommu=pt\W+ from kernel command line")
 
 
@@ -76,6 +77,14 @@ def _detect_scratch_reclaim(setup: Setup) -> Iterator[Finding]:
         yield Finding("info", message, mended_by="gfx90a-scratch")
 
 
+def _choose_interface(setup: Setup) -> Remedy:
+    choice = "NCCL_SOCKET_IFNAME to one of {} that reaches the other nodes. On Slingshot, that is hsn0."
+    if _NAMES_NO_INTERFACE(setup):  # Left to itself, RCCL takes even the loopback.
+        note = "RCCL then chooses. If it chooses wrongly, set " + choice.format("those in `ip -brief address`")
+        return Remedy(note, unset=("NCCL_SOCKET_IFNAME",))
+    return Remedy("Set " + choice.format("these"), command="ip -brief address")
+
+
 SCRATCH_RECLAIM = Problem(
     id="scratch-reclaim",
     summary="RCCL needs HSA_NO_SCRATCH_RECLAIM",
@@ -90,6 +99,7 @@ SCRATCH_RECLAIM = Problem(
     remedy=Remedy("Set it on every node, before the job starts. It costs GPU memory.", variables={_KEEP_SCRATCH: "1"}),
     mended_by=("gfx90a-scratch",),
     probes=("all-reduce",),
+    ran_on_rocm=True,
     sources=documented("ROCm/rccl!1683", "ROCm/rccl!1911", "ROCm/rocm-systems!8657"),
 )
 
@@ -107,6 +117,7 @@ IPC_MODE = Problem(
         variables={_LEGACY_IPC: "0"},
     ),
     probes=("all-reduce",),
+    ran_on_rocm=True,
     sources=confirmed("ROCm/rocm-systems#2209", "ROCm/rccl-tests#162", "ROCm/rocm-systems!2676"),
 )
 
@@ -128,6 +139,7 @@ PEER_ACCESS_FAILS = Problem(
         variables={"NCCL_P2P_DISABLE": "1"},
     ),
     probes=("all-reduce",),
+    ran_on_rocm=True,
     sources=reported("ROCm/rocm-systems#10609", "ROCm/rocm-systems#8178", "ROCm/rccl#876"),
 )
 
@@ -173,10 +185,8 @@ NO_NETWORK_INTERFACE = Problem(
     applies=off_windows,
     cause="RCCL has no interface that reaches the other nodes: NCCL_SOCKET_IFNAME names none that is up, or RCCL "
     "chose the wrong one.",
-    remedy=Remedy(
-        "Set NCCL_SOCKET_IFNAME to one of these that reaches the other nodes. On Slingshot, that is hsn0.",
-        command="ip -brief address",
-    ),
+    remedy=_choose_interface,
+    ran_on_rocm=True,
     sources=documented("NVIDIA/nccl#286", "olcf/olcf-user-docs#947"),
 )
 
@@ -193,6 +203,7 @@ NETWORK_PLUGIN_FORCED = Problem(
         "lines say why the plug-in failed.",
         unset=("NCCL_NET",),
     ),
+    ran_on_rocm=True,
     sources=documented("NVIDIA/nccl/blob/master/src/plugin/net.cc"),
 )
 

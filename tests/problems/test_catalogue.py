@@ -13,6 +13,7 @@ from hf_rocm_patches.patches.builtin import PATCHES
 from hf_rocm_patches.problems import Setup
 from hf_rocm_patches.problems.catalogue import PROBLEMS
 from hf_rocm_patches.problems.common.problem import PROBES
+from tests.rocm.round_trips import TRIPS
 from tests.support.failure_samples import (
     GENERIC,
     HALO,
@@ -24,7 +25,9 @@ from tests.support.failure_samples import (
     TIMEOUT,
     VARIANTS,
 )
+from tests.support.interpreters import ROOT
 from tests.support.logs import NVIDIA, ROCM, WINDOWS, causes, matches, traceback
+from tests.support.real_messages import REAL
 
 pytestmark = pytest.mark.usefixtures("sysroot")
 
@@ -225,3 +228,10 @@ def test_remedies_for_probes_fit_the_probe_and_the_gpu():
     assert list(variable_remedies("training", "gfx942")) == ["hipblaslt-fails"]
     assert "expandable-segments-corrupt" in variable_remedies("training", "gfx1201")
     assert all(set(entry.probes) <= set(PROBES) for entry in PROBLEMS.values())
+
+
+def test_a_page_says_that_its_remedy_ran_on_rocm_just_where_a_round_trip_shows_it():
+    sections = (ROOT / "docs/known-failures.md").read_text().split("\n### ")[1:]
+    claimed = {section.split()[0] for section in sections if "The remedy ran on AMD's library" in section}
+    assert claimed == {trip.problem for trip in TRIPS} and len(claimed) >= 15
+    assert REAL.keys() == {trip.problem for trip in TRIPS if not trip.says}

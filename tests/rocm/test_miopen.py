@@ -3,6 +3,7 @@
 import pytest
 
 from tests.rocm.jobs import convolve, give_away
+from tests.rocm.round_trips import another_users_locks
 from tools.vgpu.rig import Container
 
 STOCK = {"HF_ROCM_PATCHES_DISABLE": "miopen-cache"}
@@ -77,6 +78,11 @@ def test_what_another_user_left_in_a_writable_folder(rig, taken, message, moved)
     assert convolve(rig).status == 0
     give_away(*rig.home.glob(taken))
     assert_cured(rig, message, moved)
+
+
+def test_another_users_locks_with_the_home_on_nfs(rig):
+    another_users_locks(rig)
+    assert_cured(rig, "for locking", "MIOPEN_USER_DB_PATH")
 
 
 def test_another_users_database_of_kernels(rig):

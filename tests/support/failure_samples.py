@@ -1,6 +1,7 @@
-"""Lines for each entry of the catalogue, written from the formats of the software that prints them."""
+"""Lines for each entry of the catalogue, real ones or else written from the source that prints them."""
 
 from tests.support.logs import ROCM, WINDOWS, traceback
+from tests.support.real_messages import REAL
 
 HALO = "AMD arch: gfx1151"
 TIMEOUT = "[Rank 3] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=1, OpType=ALLREDUCE) ran for 600031"
@@ -14,8 +15,7 @@ WIDE_HEADS = (
 )
 # Lines that only ROCm prints, or that come with their own sign of it.
 OWN = {
-    "no-kernels": "rocBLAS error: Cannot read /lib/TensileLibrary.dat: Illegal seek for GPU arch : gfx1010",
-    "integrated-gpu-in-the-way": "rocBLAS error: Cannot read /TensileLibrary.dat: No file for GPU arch : gfx1036",
+    **REAL,
     "wrong-gfx-override": "Queue 0x7f00 aborting with error : HSA_STATUS_ERROR_INVALID_ISA: The instruction set",
     "extension-lacks-kernels": "Error invalid device function at line 88 in file /src/csrc/ops.hip",
     "hipblaslt-fails": "RuntimeError: CUDA error: HIPBLAS_STATUS_NOT_SUPPORTED when calling `hipblasLtMatmul( lt",
@@ -34,9 +34,6 @@ OWN = {
     "old-libstdcxx": "ImportError: libstdc++.so.6: version `GLIBCXX_3.4.32' not found (required by /l/libamdhip64.so)",
     "executable-stack": "ImportError: libhiprtc.so: cannot enable executable stack as shared object requires",
     "rocm-toolchain-missing": "OSError: ROCM_HOME environment variable is not set. Please set it to your ROCm install",
-    "temporary-folder-unusable": "MIOpen Error: Error creating file </tmp/miopen-lockfiles/a.lock> for locking.",
-    "miopen-cache-unusable": "MIOpen Error: Internal error while accessing SQLite database: locking protocol",
-    "miopen-database-outdated": "MIOpen Error: Internal error while accessing SQLite database: no such table: perf_db",
     "miopen-cannot-compile": "MIOpen(HIP): Error [BuildHip] HIPRTC status = HIPRTC_ERROR_COMPILATION (6), source file",
     "miopen-headers-missing": "/tmp/comgr-1a2b/input/conv.cpp:3:10: fatal error: 'limits' file not found",
     "miopen-no-algorithm": "MIOpen Error: No suitable algorithm was found to execute the required convolution",
@@ -49,15 +46,12 @@ OWN = {
     "visible-devices-stacked": "RuntimeError: HIP_VISIBLE_DEVICES contains more devices than ROCR_VISIBLE_DEVICES",
     "wsl-runtime-missing": "Linux-6.6.87-microsoft-standard-WSL2\nRuntimeError: No HIP GPUs are available",
     "windows-driver-lists-no-gpu": f"{WINDOWS}\nRuntimeError: No HIP GPUs are available",
-    "ray-rejects-visible-devices": "RuntimeError: Please use HIP_VISIBLE_DEVICES instead of ROCR_VISIBLE_DEVICES",
     "ray-hides-gpus": "(RayWorkerWrapper pid=71) RuntimeError: HIP error: invalid device ordinal",
     "rank-sees-too-few-gpus": "RuntimeError: HIP error: invalid device ordinal\nsrun: error: task 3: Exited",
     "wsl-profiler-aborts": "F agent.cpp:1000] Found 0 rocprofiler agents and 3 HSA agents.",
     "strix-halo-kernel-or-firmware": f"{HALO}\namdgpu: MES failed to respond to msg=REMOVE_QUEUE",
     "strix-halo-old-rocm": f"{HALO}, torch 2.10.0+rocm7.1\nSegmentation fault (core dumped)",
     "shared-memory-limit": "Radeon 8060S Graphics\ntorch.OutOfMemoryError: HIP out of memory. Tried to allocate 2 GiB.",
-    "scratch-reclaim": "[FATAL ERROR]: HSA_NO_SCRATCH_RECLAIM=1 must be set to avoid performance degradation",
-    "ipc-mode": "transport/p2p.cc:1 NCCL WARN hipIpcGetMemHandle failed : invalid argument",
     "peer-access-fails": f"AMD Radeon RX 7900 XTX\n{TIMEOUT}",
     "iommu-not-passthrough": 'NCCL WARN Missing "iommu=pt" from kernel command line which can lead to system',
     "forked-worker-segfaults": "MI300X\nDataLoader worker (pid 7) is killed by signal: Segmentation fault.",
@@ -122,7 +116,6 @@ GENERIC = {
     "mpi4py-after-torch": "MPICH ERROR: Unable to use a NIC_POLICY of 'NUMA'. Rank 1 is not confined to a single",
     "compile-cache-shared": "FileNotFoundError: [Errno 2] No such file or directory: '/home/me/.triton/cache/A/k.json'",
     "asks-for-nvidia-tools": "pynvml.NVMLError_LibraryNotFound: NVML Shared Library Not Found",
-    "no-network-interface": "NCCL WARN Bootstrap : no socket interface found",
     "collective-timed-out": TIMEOUT,
     "rccl-call-failed": RCCL_FAILED,
     "attention-heads-too-wide": f"{WIDE_HEADS}\nRuntimeError: No available kernel. Aborting execution.",
@@ -153,7 +146,6 @@ GENERIC = {
     "graph-capture-fails": f"RuntimeError: {IN_CAPTURE}",
     "zluda-lacks-hip-sdk": NO_DLL.replace("shm", "caffe2_nvrtc").replace("env", "zluda"),
     "windows-has-no-libuv": "RuntimeError: use_libuv was requested but PyTorch was build without libuv support",
-    "network-plugin-forced": "NCCL WARN Failed to initialize any NET plugin",
     "attention-backend-forced": "UserWarning: Flash attention has been runtime disabled.\nNo available kernel.",
     "amdsmi-lacks-metric": "AmdSmiLibraryException: Error code:\n\t2 | AMDSMI_STATUS_NOT_SUPPORTED - Feature",
 }

@@ -61,9 +61,6 @@ def convolution(side: int = 8) -> None:
 
 
 def communicators(*devices: int) -> None:
-    """RCCL sets up one rank on each of these devices. Run it in a Container, which has only the loopback.
-
-    The driver cannot share memory between GPUs, so several ranks need NCCL_P2P_DISABLE=1.
-    """
+    """RCCL sets up one rank on each of these devices. Run it in a Container, which has only the loopback."""
     rccl, count = _Library("rccl", "ncclGetErrorString", "NCCL error: "), len(devices)
     rccl.call("ncclCommInitAll", (c_void_p * count)(), count, (c_int * count)(*devices))

@@ -80,6 +80,10 @@ class Rig:
             else:
                 (self.root / name).write_text(text)
 
+    def unload_driver(self) -> None:
+        for name in ("sys", "dev"):
+            shutil.rmtree(self.root / name)
+
     def mount(self, folder: Path, kind: str) -> None:
         """Makes `folder` pass for a mount of "nfs", "lustre" or "gpfs". Its locks remain local ones."""
         with open(self.root / "proc/mounts", "a") as mounts:

@@ -60,6 +60,8 @@ class Problem:
     """What `doctor` calls it, if not `id`. Several problems may share one."""
     remedy: str | Remedy | Callable[[Setup], Remedy]
     mended_by: tuple[str, ...] = ()
+    ran_on_rocm: bool = False
+    """Whether its command has cured it on AMD's library, over the virtual GPU: see tests/rocm/round_trips.py."""
     probes: tuple[str, ...] = ()
     """The kinds of probe that the remedy's variables alone may cure."""
 

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -12,6 +13,10 @@
 enum { PAGE = 4096, EVENT_SLOTS = 4096 };
 static const uint64_t FREE_MEMORY = 15ull << 30;
 static uint32_t memory_event;
+
+// Older kernels' headers lack this one. Only AMD's own build of the driver has the calls from 0x80 on, for legacy IPC.
+enum { EXPORT_DMABUF = 0x24, FIRST_OUT_OF_TREE = 0x80 };
+struct export_args { uint64_t handle; uint32_t flags, descriptor; };
 
 // The runtime reserves huge ranges, so a page must exist only once it is touched.
 void *mmap(void *address, size_t size, int protection, int flags, int descriptor, off_t offset) {
@@ -92,6 +97,13 @@ static void set_xnack(struct kfd_ioctl_set_xnack_mode_args *args) {
   if (args->xnack_enabled < 0) args->xnack_enabled = 0;
 }
 
+// The buffer cannot be opened by another process, but RCCL's ranks within one process need only that it is exported.
+static bool export_buffer(struct export_args *args) {
+  if (getenv("VGPU_NO_SHARING")) return false;
+  args->descriptor = memfd_create("vgpu-buffer", MFD_CLOEXEC);
+  return true;
+}
+
 // By number alone, because the sizes of the arguments differ between releases.
 static bool answer(unsigned number, void *args) {
   switch (number) {
@@ -108,8 +120,9 @@ static bool answer(unsigned number, void *args) {
     case _IOC_NR(AMDKFD_IOC_GET_CLOCK_COUNTERS): get_clocks(args); break;
     case _IOC_NR(AMDKFD_IOC_SET_XNACK_MODE): set_xnack(args); break;
     case _IOC_NR(AMDKFD_IOC_SVM): return false;
+    case EXPORT_DMABUF: return export_buffer(args);
   }
-  return true;  // The others need only succeed.
+  return number < FIRST_OUT_OF_TREE;  // The others need only succeed.
 }
 
 int ioctl(int descriptor, unsigned long request, ...) {

@@ -30,3 +30,9 @@ int amdgpu_query_info(intptr_t handle, unsigned what, unsigned size, void *resul
   memset(result, 0, size);
   return 0;
 }
+
+// An exported buffer gets a label, which nothing here reads back.
+int amdgpu_bo_import(intptr_t handle, int type, uint32_t descriptor, intptr_t *buffer) { return *buffer = 1, 0; }
+int amdgpu_bo_query_info(intptr_t buffer, void *info) { return 0; }
+int amdgpu_bo_set_metadata(intptr_t buffer, void *metadata) { return 0; }
+int amdgpu_bo_free(intptr_t buffer) { return 0; }
