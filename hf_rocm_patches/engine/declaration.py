@@ -45,11 +45,12 @@ class Carry(enum.Enum):
 
 @dataclass(frozen=True)
 class Library:
-    """`name` is what pip installs, `package` what Python imports."""
+    """`name` is what pip installs, `package` what Python imports. Builds under `other_names` are preferred."""
 
     name: str
     package: str
     oldest_supported: str | None = None
+    other_names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         Version(self.oldest_supported or "0")

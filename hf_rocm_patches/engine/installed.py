@@ -18,14 +18,19 @@ _imported_releases: dict[Library, tuple[object, str]] = {}
 def release_of(library: Library) -> str | None:
     """The installed release, or None. It is remembered for each import: an upgrade does not change loaded code."""
     if (spec := spec_of(library.package)) is None:
-        return installed_release(library.name)
+        return packaged_release(library)
     if (known := _imported_releases.get(library)) and known[0] is spec:
         return known[1]
     # A checkout on sys.path, as Megatron is often run, has no metadata.
-    if release := installed_release(library.name) or namespace_of(library.package).get("__version__"):
+    if release := packaged_release(library) or namespace_of(library.package).get("__version__"):
         _imported_releases[library] = (spec, str(release))
         return str(release)
     return None
+
+
+def packaged_release(library: Library) -> str | None:
+    """From the metadata alone."""
+    return next(filter(None, map(installed_release, (*library.other_names, library.name))), None)
 
 
 def is_namesake(library: Library, known_modules: Iterable[str]) -> bool:

@@ -6,8 +6,9 @@ from packaging.version import Version
 
 from hf_rocm_patches.engine import Patch, State
 from hf_rocm_patches.engine.ids import DISABLE, ENABLE, listed_in
+from hf_rocm_patches.engine.installed import packaged_release
 from hf_rocm_patches.engine.registry import registry
-from hf_rocm_patches.hardware.packages import as_version, installed_release
+from hf_rocm_patches.hardware.packages import as_version
 from hf_rocm_patches.problems import Remedy
 
 
@@ -19,7 +20,7 @@ def may_cover(patch: Patch, releases: Collection[Version]) -> bool:
 
 
 def may_cover_installed(patch: Patch) -> bool:
-    installed = as_version(installed_release(patch.subject.name))
+    installed = as_version(packaged_release(patch.subject))
     return may_cover(patch, [installed] if installed else [])
 
 

@@ -33,6 +33,7 @@ TRITON_KERNEL_FOR_NVIDIA = Problem(
     "for this GPU.",
     remedy="Update the library that the kernel comes from, or turn its Triton path off. In your own kernel, use "
     'Triton\'s built-in operations and `input_precision="ieee"`.',
+    mended_by=("triton-tf32",),
     sources=confirmed("state-spaces/mamba#1018", "triton-lang/triton/blob/main/third_party/amd/backend/compiler.py"),
 )
 

@@ -147,6 +147,7 @@ TRITON_KERNEL_TOO_LARGE = Problem(
     cause="The kernel's blocks need more shared memory than this GPU gives a workgroup: 64 KiB, or 160 KiB on the "
     "MI350 series.",
     remedy="Lower the kernel's `num_stages` or block sizes, or update the library that it comes from.",
+    mended_by=("triton-launch-limits",),
     sources=documented("ROCm/vllm!1064", "sgl-project/sglang#2384", "vllm-project/vllm#49778"),
 )
 
@@ -163,6 +164,7 @@ TRITON_TOO_MANY_WARPS = Problem(
     cause="A warp has 64 threads on this GPU and not 32, so num_warps=32 passes the limit of 1,024 threads.",
     check="The kernel, or its autotuner, has num_warps above 16.",
     remedy="Lower num_warps to 16 or less, or update the library that the kernel comes from.",
+    mended_by=("triton-launch-limits",),
     sources=documented("triton-lang/triton#4128", "ROCm/pytorch#2416", "mlc-ai/xgrammar#476"),
 )
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from hf_rocm_patches.engine import Evidence, Patch, State, ids
 from hf_rocm_patches.engine.gating import is_carried, obstacle, pin_obstacle
+from hf_rocm_patches.engine.installed import packaged_release
 from hf_rocm_patches.engine.registry import registry
-from hf_rocm_patches.hardware.packages import installed_release
 from hf_rocm_patches.verification.runner import Observed, Run
 
 
@@ -50,7 +50,7 @@ class Result:
         """Not by its state, which also says whether this very process was activated."""
         if not self.is_not_needed or self._is_listed_in(ids.DISABLE):
             return False
-        forced, release = self._is_listed_in(ids.ENABLE), installed_release(self.patch.subject.name)
+        forced, release = self._is_listed_in(ids.ENABLE), packaged_release(self.patch.subject)
         return (forced or not self.patch.opt_in) and obstacle(self.patch, release, forced=forced) is None
 
     def as_json(self) -> dict[str, object]:
@@ -74,7 +74,7 @@ class Result:
             notes.append(f"Simulated: {', '.join(self.simulated)}")
         if self.is_not_needed:
             notes.append("This GPU does not need the workaround")
-        release = installed_release(self.patch.subject.name) or ""
+        release = packaged_release(self.patch.subject) or ""
         if self._is_listed_in(ids.DISABLE):
             notes.append(f"{ids.DISABLE} kept the patch off")
         elif self.patched.outcome != "skip" and (verdict := pin_obstacle(self.patch, release)):

@@ -5,6 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from hf_rocm_patches.engine import Patch, State
 from hf_rocm_patches.engine.gating import pin_obstacle
+from hf_rocm_patches.engine.installed import packaged_release
 from hf_rocm_patches.hardware.packages import installed_release
 from hf_rocm_patches.processes import Stopped
 from hf_rocm_patches.verification.results import Result
@@ -56,10 +57,11 @@ def _obstacle(patch: Patch) -> Run | None:
         reproducer = reproducer_of(patch)
     except Exception as error:  # noqa: BLE001 - another package's reproducer must not end the whole command
         return Run("error", f"its reproducer cannot be loaded: {error!r}")
-    needed = dict.fromkeys([patch.subject.name, *(reproducer.requires if reproducer else ())])
-    if missing := [name for name in needed if installed_release(name) is None]:
+    needed = {patch.subject.name: packaged_release(patch.subject)}
+    needed |= {name: installed_release(name) for name in (reproducer.requires if reproducer else ())}
+    if missing := [name for name, release in needed.items() if release is None]:
         # pip would fetch a CUDA build as their requirement.
         first = "" if installed_release("torch") else "install the build of torch for this machine, then "
         return Run("skip", f"not installed: {first}pip install {' '.join(missing)}")
-    verdict = pin_obstacle(patch, installed_release(patch.subject.name) or "", forced=True)
+    verdict = pin_obstacle(patch, packaged_release(patch.subject) or "", forced=True)
     return Run("skip", verdict.reason) if verdict and verdict.state is State.NOT_NEEDED else None

@@ -70,3 +70,22 @@ def test_hip_6_s_abort_at_a_gpu_s_fault_leaves_the_python_stack():
     with Rig("conda-forge", ["gfx1100"]) as rig:
         status, output = rig.python(job, VGPU_FAULT="memory", VGPU_FAULT_IN="add_one")
     assert status != 0 and "Fatal Python error: Aborted" in output and "in training_step" in output, output
+
+
+def test_an_rx_6700_xt_dispatches_a_product_and_a_4_bit_call_with_no_variable_set_by_hand(debian_rig_with, wheel):
+    job = """
+        import torch
+        from tools.vgpu import hip, libraries
+        hip.attach_torch()
+        libraries.matmul()
+        import bitsandbytes as bnb
+        from hf_rocm_patches.patches.bitsandbytes._reproduction import on_the_gpu_backend
+        with on_the_gpu_backend():
+            packed, state = bnb.functional.quantize_4bit(torch.zeros(128, 256))
+            bnb.matmul_4bit(torch.zeros(1, 256), packed.t(), state)
+        hip.synchronize()
+    """
+    status, output = debian_rig_with("gfx1031").python(job, path=wheel, VGPU_LOG="1")
+    dispatched = "\n".join(line for line in output.splitlines() if "vgpu: dispatch" in line)
+    assert status == 0 and all(name in dispatched for name in ("Cijk_", "kQuantizeBlockwise", "gemm_4bit")), output
+    assert "bnb-torch-fallback" not in output
