@@ -52,11 +52,11 @@ def python_path(*requirements: str) -> tuple[Path, ...]:
                 chosen.add(name)
             continue
         chosen.add(name)
-        folder = _install(f"{name}{requirement.specifier}")
+        folder = _install(f"{name}{requirement.specifier}", python="3.12" if recipe_of(name).alone else None)
         folders.append(folder)
         [distribution] = metadata.distributions(name=name, path=[str(folder)])
         asked += map(Requirement, recipe_of(name).companions_of(Version(distribution.version)))
-        implied += _requirements_of(distribution, unused=recipe_of(name).unused)
+        implied += [] if recipe_of(name).alone else _requirements_of(distribution, unused=recipe_of(name).unused)
     return tuple(folders)
 
 

@@ -17,6 +17,8 @@ class Recipe(NamedTuple):
     """Requirements in its metadata that are not worth installing."""
     heavy: bool = False
     """Its overlays are large or slow to import, so its tests are slow ones."""
+    alone: bool = False
+    """Only a few of its modules are run, beside its companions. They get nothing else, and need no newer Python."""
     whole: bool = False
     """It loads native libraries from beside itself, so all that it requires goes into its own overlay."""
 
@@ -31,6 +33,10 @@ _WITH_HUB_1 = ["transformers==5.17.0"]
 
 RECIPES = {
     "accelerate": Recipe(companions={"<1.13": ["transformers==4.57.6"]}),
+    "axolotl": Recipe(
+        companions={"": ["accelerate==1.15.0", "transformers==5.20.1", "peft==0.21.2", "addict", "colorama"]},
+        alone=True,
+    ),
     "compressed-tensors": Recipe(default="0.21.0"),
     # Before 5.0 it rules out the huggingface_hub that the newest transformers needs, though it works beside it.
     "datasets": Recipe(unused=["huggingface-hub"]),

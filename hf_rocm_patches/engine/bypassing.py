@@ -45,11 +45,16 @@ def is_turned_off(patch_id: str) -> bool:
     return registry().is_turned_off(patch_id)
 
 
-def warn_if_replaced(*patch_ids: str) -> None:
-    """For a place that the job passes when these patches are needed, even where their targets have been replaced."""
+def warn_if_replaced(*patch_ids: str, unless: str | None = None) -> None:
+    """For a place that the job passes when these patches are needed, even where their targets have been replaced.
+
+    `unless` names a patch that mends the replacement.
+    """
     from hf_rocm_patches.engine.registry import registry
     from hf_rocm_patches.engine.status import State
 
+    if unless and registry().switch_of(unless).on:
+        return
     for patch in map(registry().patches.__getitem__, patch_ids):
         if registry().status_of(patch).state is State.OVERRIDDEN:
             say_here(f"{patch.id} cannot act: {registry().replacement_of(patch)}. Without it: {patch.symptom}")

@@ -219,6 +219,18 @@ def test_a_mapped_model_takes_the_inputs_that_it_takes_on_stock(gpus, route, inp
     assert on(gpus, check)[0] == (32, {gpus.index(RADEON)})
 
 
+def test_from_pretrained_stays_a_classmethod_that_others_can_wrap():
+    def check():
+        from transformers import PreTrainedModel
+
+        inner = PreTrainedModel.from_pretrained.__func__
+        PreTrainedModel.from_pretrained = classmethod(lambda cls, *args, **kwargs: inner(cls, *args, **kwargs))
+        with numbered_gpus():
+            return loaded(device_map="auto").hf_device_map
+
+    assert on(FIRST, check)[0] == {"": 1}
+
+
 def test_a_model_that_has_no_hooks_on_stock_gets_none():
     def check():
         with numbered_gpus():

@@ -1,6 +1,7 @@
 """Ties as they are: which modules hold the same parameter. Buffers have none: `Module.to` splits them too."""
 
-from collections.abc import Iterable, Iterator
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -67,3 +68,22 @@ def restore_ties(ties: Iterable[list[Holder]]) -> None:
         parameter = next((holder for holder in tie if not holder.get().is_meta), tie[0]).get()
         for holder in tie:
             holder.set(parameter)
+
+
+def tying_only(ties: list[list[Holder]], model: torch.nn.Module) -> Callable[..., None]:
+    """A `tie_weights` that makes these ties and no others. Whatever else a model's own does, it still does."""
+    own = getattr(model, "tie_weights", None)
+    if str(getattr(own, "__module__", "")).partition(".")[0] in ("transformers", "peft"):
+        own = None  # Theirs only tie by the config, and resize the head to fit.
+
+    def tie_weights(*args: Any, **kwargs: Any) -> None:
+        restore_ties(ties)
+        if own is not None:
+            tables = [(table, dict(table)) for each in model.modules() for table in (each._parameters, each._modules)]
+            with contextlib.suppress(AttributeError, KeyError):  # It may look for a head that has since been wrapped.
+                own(*args, **kwargs)
+            for table, before in tables:
+                table.clear()
+                table.update(before)
+
+    return tie_weights

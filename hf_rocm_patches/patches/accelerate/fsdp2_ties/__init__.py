@@ -13,7 +13,7 @@ def prepare(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs)
     from hf_rocm_patches.patches.accelerate.fsdp2_ties.prepare import prepare_keeping_optimizers
 
-    warn_if_replaced("fsdp2-load", PATCH.id)
+    warn_if_replaced("fsdp2-load", PATCH.id, unless="axolotl-fsdp2-ties")
     return prepare_keeping_optimizers(partial(original, *args, **kwargs), args[0], args[1:])
 
 

@@ -18,13 +18,13 @@ from hf_rocm_patches.patches.accelerate._fsdp2.calls import (
     uncompiled,
 )
 from hf_rocm_patches.patches.accelerate._fsdp2.readiness import all_ranks_are_ready, this_rank_is_ready
-from hf_rocm_patches.patches.accelerate._fsdp2.ties import Holder, find_ties, named_holders, restore_ties
+from hf_rocm_patches.patches.accelerate._fsdp2.ties import find_ties, named_holders, restore_ties, tying_only
 from hf_rocm_patches.patches.accelerate._fsdp2.torch_internals import keep_records_in_step
+from hf_rocm_patches.patches.accelerate._fsdp2.units import leaving_shared_to_parents
 from hf_rocm_patches.patches.accelerate.fsdp2_ties import PATCH
 from hf_rocm_patches.patches.accelerate.fsdp2_ties.buffers import fill_placeholders, keep_aliases
 from hf_rocm_patches.patches.accelerate.fsdp2_ties.optimizers import Group, names_in, rebind
 from hf_rocm_patches.patches.accelerate.fsdp2_ties.rank_zero import follow_structure
-from hf_rocm_patches.patches.accelerate.fsdp2_ties.units import leaving_shared_to_parents
 
 
 def prepare_keeping_optimizers(prepare: Callable[[], Any], accelerator: Any, objects: Sequence[Any]) -> Any:
@@ -65,9 +65,10 @@ def shard_keeping_ties(shard: Callable[[], Module], accelerator: Any, model: Mod
         ties = find_ties(model)
         if ties or (loads and hasattr(model, "tie_weights")):
             inform(PATCH.id, "holding the model to its own ties, whatever its config says")
-        stack.enter_context(swapped(fsdp, "fully_shard", leaving_shared_to_parents(fsdp.fully_shard, model)))
+        fully_shard = leaving_shared_to_parents(fsdp.fully_shard, model, PATCH.id)
+        stack.enter_context(swapped(fsdp, "fully_shard", fully_shard))
         if loads:  # accelerate calls this after each step that splits ties: the move to meta, and the load.
-            stack.enter_context(swapped(uncompiled(model), "tie_weights", _tying_only(ties, uncompiled(model))))
+            stack.enter_context(swapped(uncompiled(model), "tie_weights", tying_only(ties, uncompiled(model))))
         sharded = shard()
     if loads:
         restore_aliases()
@@ -108,22 +109,3 @@ def _put_back_on_failure(accelerator: Any, model: Module, groups: Callable[[], l
                 holder.set(tensor)
         rebind(groups(), names, model)
         raise
-
-
-def _tying_only(ties: list[list[Holder]], model: Module) -> Callable[..., None]:
-    """A `tie_weights` that makes these ties and no others. Whatever else a model's own does, it still does."""
-    own = getattr(model, "tie_weights", None)
-    if str(getattr(own, "__module__", "")).partition(".")[0] in ("transformers", "peft"):
-        own = None  # Theirs only tie by the config, and resize the head to fit.
-
-    def tie_weights(*args: Any, **kwargs: Any) -> None:
-        restore_ties(ties)
-        if own is not None:
-            tables = [(table, dict(table)) for each in model.modules() for table in (each._parameters, each._modules)]
-            with contextlib.suppress(AttributeError, KeyError):  # It may look for a head that has since been wrapped.
-                own(*args, **kwargs)
-            for table, before in tables:
-                table.clear()
-                table.update(before)
-
-    return tie_weights

@@ -19,7 +19,7 @@ from hf_rocm_patches.patches.accelerate._fsdp2.torch_internals import managed_pa
 _ALLOWS_TIES_ACROSS_UNITS = Version(torch.__version__).release < (2, 13)
 
 
-def leaving_shared_to_parents(fully_shard: Callable[..., Any], model: Module) -> Callable[..., Any]:
+def leaving_shared_to_parents(fully_shard: Callable[..., Any], model: Module, patch_id: str) -> Callable[..., Any]:
     """A `fully_shard` that leaves each parameter that is also used outside the unit to a unit further up."""
     shared_holders = _shared_holders(model)
     can_ignore = "ignored_params" in inspect.signature(fully_shard).parameters
@@ -31,7 +31,7 @@ def leaving_shared_to_parents(fully_shard: Callable[..., Any], model: Module) ->
         claimed = _parameters(roots, skip=_is_unit) - ignored
         # From 1.14 accelerate makes units of the embedding and the final norm, even inside a unit, as BERT's is.
         if any(isinstance(parameter, DTensor) for parameter in claimed) and claimed & managed_parameters(model):
-            inform("fsdp2-ties", "a module that is already inside an FSDP unit is not sharded again")
+            inform(patch_id, "a module that is already inside an FSDP unit is not sharded again")
             return module
         straddling = claimed & {holder.get() for holder in shared_holders}
         if straddling:
@@ -39,7 +39,7 @@ def leaving_shared_to_parents(fully_shard: Callable[..., Any], model: Module) ->
             straddling &= _parameters(outside, skip=lambda inner: inner in roots)
         if not straddling:
             return fully_shard(module, **options)
-        inform("fsdp2-ties", "a parameter that the wrap policy would put in two FSDP units stays in one")
+        inform(patch_id, "a parameter that the wrap policy would put in two FSDP units stays in one")
         # A parent takes only what it finds outside its inner units, so the last holder cannot become one.
         found_by_parent = _parameters([model], skip=lambda inner: inner in roots or _is_unit(inner))
         if can_ignore and len(roots) == 1 and straddling <= found_by_parent:
