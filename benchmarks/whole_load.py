@@ -49,11 +49,11 @@ CASES = {
     "fsdp2": Case(16, mixed_precision="no"),
     "device-map": Case(32),
     "cast": Case(16, dtype=torch.float16),
-    "two-cores": Case(16, cores=2),
+    "two-cores": Case(2, cores=2),
     "cold": Case(2, cold=True),
-    "1-gb": Case(4, width=2048, repeats=9),
-    "small": Case(6, width=1024, repeats=15),
-    "tiny": Case(4, width=256, repeats=15),
+    "small-tensors": Case(50, width=1024),
+    "0.7-gb": Case(4, width=2048, repeats=5),
+    "small": Case(6, width=1024, repeats=7),
 }
 
 
@@ -171,7 +171,7 @@ def run_case(name: str, root: Path) -> None:
     host = [max(sample.host_bytes for sample in samples[way]) / 1e9 for way in ("stock", "patched")]
     size = file.stat().st_size / 1e9
     print(
-        f"{name:12}{size:6.2f}{stock:9.3f}{patched:11.3f}{stock / patched:10.2f}{size / patched:6.1f}"
+        f"{name:14}{size:6.2f}{stock:9.3f}{patched:11.3f}{stock / patched:10.2f}{size / patched:6.1f}"
         f"{samples['patched'][0].seconds:15.3f}{host[0]:16.2f}{host[1]:9.2f}",
         flush=True,
     )
@@ -189,7 +189,9 @@ def main() -> None:
         if status.id in PATCHES and status.state not in ("active", "ready"):
             raise SystemExit(f"{status.id} is {status.state}: {status.reason}")
     print(f"torch {torch.__version__}, transformers {transformers.__version__}, {os.cpu_count()} cores")
-    print("case            GB  stock s  patched s  speed-up  GB/s  first load, s  host GB: stock  patched", flush=True)
+    print(
+        "case              GB  stock s  patched s  speed-up  GB/s  first load, s  host GB: stock  patched", flush=True
+    )
     with tempfile.TemporaryDirectory(dir=options.folder) as root:
         for name in options.case:  # Each in a process of its own, so that the first load is a first one.
             run_ranks(lambda _, name=name: run_case(name, Path(root)), 1, backend="nccl", timeout=3600)  # type: ignore[misc]

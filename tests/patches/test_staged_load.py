@@ -31,11 +31,18 @@ def gpu():
     return "cuda:0" if torch.cuda.is_available() else "cpu"
 
 
+def pass_for_rocm():
+    import torch
+
+    torch.empty(1, device=gpu())  # An NVIDIA GPU would not start afterwards.
+    fake_rocm_build()
+
+
 def on_rocm(**obstacles):
     """Even small models take the threads' way."""
     from tests.support.fsdp2_streams import Uploads
 
-    fake_rocm_build()
+    pass_for_rocm()
     hf_rocm_patches.apply(*BOTH)
     return Uploads(**obstacles)
 
@@ -108,7 +115,7 @@ def test_other_models_and_files(kind):
         if kind == "one-thread":
             os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"
         if kind == "unmapped":
-            fake_rocm_build()
+            pass_for_rocm()
             hf_rocm_patches.apply("apu-no-mmap")
             hf_rocm_patches.revert(*BOTH)
         assert_like_stock(load)

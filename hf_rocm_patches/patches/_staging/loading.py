@@ -4,7 +4,7 @@ import contextlib
 import math
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from hf_rocm_patches.patches._staging import upload
 from hf_rocm_patches.patches._staging.copies import CHUNK_BYTES, Copy, is_plain
 from hf_rocm_patches.patches._staging.cpus import share_of_cpus
 
-SMALLEST_STAGED_BYTES = 512 << 10  # Every release of HIP takes smaller copies through a buffer of its own.
+SMALLEST_STAGED_BYTES = 1 << 20  # HIP takes smaller copies through a buffer of its own.
 
 
 class _Loads:
@@ -58,7 +58,7 @@ _loads = _Loads()
 @contextlib.contextmanager
 def loading(state_dict: object) -> Iterator[None]:
     """Around a load. Where it is large enough to gain, `staged_copies` acts inside, on any thread."""
-    size = sum(map(_size_of, state_dict.values())) if isinstance(state_dict, Mapping) else 0
+    size = sum(map(_size_of, state_dict.values())) if isinstance(state_dict, dict) else 0
     with contextlib.ExitStack() as stack:
         if threads := upload.useful_threads(size, share_of_cpus(ranks_if_unknown=1)):
             _loads.join(threads)

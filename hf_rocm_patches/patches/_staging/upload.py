@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from hf_rocm_patches.patches._staging.buffers import Buffer, unpin_dropped_buffers
-from hf_rocm_patches.patches._staging.copies import Copy
+from hf_rocm_patches.patches._staging.buffers import Buffer, Views, unpin_dropped_buffers
+from hf_rocm_patches.patches._staging.copies import CHUNK_BYTES, Copy
 
 UPLOADS_TO = "cuda"  # ROCm's GPUs have this name too.
 MOST_THREADS = 8  # More spend their time waiting for the GIL.
@@ -38,7 +38,8 @@ class _Job(NamedTuple):
 class Uploader:
     """Any thread may use it, for any GPU. Raises RuntimeError where no more threads can be started."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, reshapes_on: torch.device | None = None) -> None:
+        """`reshapes_on` is the GPU that may have to cast or transpose, for which each thread needs room there."""
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._spare: queue.LifoQueue[Buffer] = queue.LifoQueue()
@@ -46,7 +47,9 @@ class Uploader:
             self._spare.put(Buffer())
         try:
             for _ in range(threads):
-                thread = threading.Thread(target=self._work, name="hf-rocm-upload", daemon=True)
+                # Allocated here: torch would keep it reserved for the thread's own stream, and lend it to no other.
+                landing = torch.empty(CHUNK_BYTES, dtype=torch.uint8, device=reshapes_on) if reshapes_on else None
+                thread = threading.Thread(target=self._work, args=[landing], name="hf-rocm-upload", daemon=True)
                 thread.start()
                 self._threads.append(thread)
         except RuntimeError:
@@ -83,8 +86,8 @@ class Uploader:
         unpin_dropped_buffers()
 
     @torch.inference_mode()  # The mode is a thread's own, and only this one may write to any kind of tensor.
-    def _work(self) -> None:
-        lane = _Lane()
+    def _work(self, landing: torch.Tensor | None) -> None:
+        lane = _Lane(landing)
         for copy, free, fail, arrived in iter(self._jobs.get, None):
             try:
                 lane.make(copy, free)
@@ -97,8 +100,8 @@ class Uploader:
 class _Lane:
     """One thread's buffer and streams. A copy has ended when `make` returns, so the next may reuse them."""
 
-    def __init__(self) -> None:
-        self._buffer = Buffer()
+    def __init__(self, landing: torch.Tensor | None = None) -> None:
+        self._buffer, self._landing = Buffer(), None if landing is None else Views(landing)
         self._device: torch.device | None = None
         self._streams: dict[torch.device, Any] = {}
 
@@ -107,10 +110,10 @@ class _Lane:
         stream = self._stream_on(target.device)
         staged = self._buffer.fill(copy.sources, copy.staged_dtype, target.shape)
         stream.wait_event(free)
-        if target.dtype == staged.dtype and target.is_contiguous():
+        if self._landing is None or (target.dtype == staged.dtype and target.is_contiguous()):
             target.copy_(staged)
         else:  # The GPU casts and transposes, as it does for accelerate, and much faster than the CPU would.
-            target.copy_(torch.empty_like(staged, device=target.device).copy_(staged))
+            target.copy_(self._landing[staged.dtype, staged.shape].copy_(staged))
             stream.synchronize()
 
     def _stream_on(self, device: torch.device) -> Any:

@@ -60,7 +60,7 @@ class Stager:
         cpus = share_of_cpus(ranks_if_unknown=min(torch.distributed.get_world_size(), torch.cuda.device_count()))
         threads = upload.useful_threads(self._total_bytes, cpus)
         with contextlib.suppress(RuntimeError):  # Copies on this thread are only slower.
-            return upload.Uploader(threads) if threads else None
+            return upload.Uploader(threads, reshapes_on=self._device) if threads else None
         return None
 
     @contextlib.contextmanager
