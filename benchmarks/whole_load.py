@@ -13,6 +13,7 @@ import os
 import re
 import statistics
 import struct
+import sys
 import tempfile
 import threading
 import time
