@@ -13,7 +13,6 @@ import os
 import re
 import statistics
 import struct
-import sys
 import tempfile
 import threading
 import time
