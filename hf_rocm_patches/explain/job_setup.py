@@ -10,8 +10,6 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import cache
 
-from packaging.version import Version
-
 from hf_rocm_patches.explain.logs.patterns import Pattern
 from hf_rocm_patches.explain.logs.search import SearchedLog
 from hf_rocm_patches.explain.logs.text import HINT_PREFIX
@@ -164,7 +162,8 @@ def setup_in(logs: Sequence[SearchedLog], libraries: Iterable[str]) -> Setup:
         torch=as_version(min(torches)) if len(torches) == 1 else None,
         override=min(captured(_OVERRIDE), default=None),
         libraries={
-            name: frozenset(map(Version, captured(_release_of(name)))) for name in {*libraries, *_UNPATCHED_LIBRARIES}
+            name: frozenset(filter(None, map(as_version, captured(_release_of(name)))))
+            for name in {*libraries, *_UNPATCHED_LIBRARIES}
         },
         signs=frozenset(sign for sign in Sign.declared if captured(_signs(*sign.patterns))),
     )
@@ -190,5 +189,7 @@ def completed(logged: Setup, here: Setup) -> Setup:
 
 def _release_of(library: str) -> tuple[Pattern, ...]:
     """As pip, `collect_env` and `transformers env` print it."""
+    if library == "torch":  # Its name is in most lines, and one pass for it is enough.
+        return _TORCH_RELEASE
     name = re.escape(library.lower())
     return _signs(rf"{name}(?<![\w-]{name})(?:==|-|`? version: | {{2,}})([0-9]{{1,9}}\.[0-9]{{1,9}}\.[0-9]{{1,9}})")

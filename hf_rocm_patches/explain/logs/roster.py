@@ -12,24 +12,17 @@ from hf_rocm_patches.explain.logs.tracebacks import REACH
 _TRACEBACK = Pattern(r"Traceback \(most recent call last\): *$", lowered=False)
 _STACK = Pattern(r"Current thread 0x", lowered=False)
 _ERROR = Pattern(r"Error(?<=\wError)(?::| *$)", lowered=False)
+# Each has a rare word, so that most blocks need no pass for it.
 _OTHERS = [
     Pattern(source, lowered=False)
     for source in (
-        *(
-            "srun: error: ",
-            "kill event",
-            "DUE TO TIME LIMIT",
-            " exited on signal ",
-            "exitcode *: ",
-            "has not come",
-            "have not come",
-        ),
+        *("srun: error: ", "Detected .* oom.kill event", " CANCELLED AT ", " exited on signal ", "exitcode *: "),
         *("Watchdog caught", "watchdog got stuck", "Fatal Python error: ", "Memory access fault by GPU"),
-        *("Segmentation fault", r" \(core dumped\)", r"Killed(?: *$|  )"),
+        *("Segmentation fault", r" \(core dumped\)", r"Killed(?: *$|  )", "hf_rocm_patches: .* not come"),
     )
 ]
 _LAUNCHER = Pattern(r"torch.distributed.elastic")
-_SIZES = [Pattern(r"nranks ([0-9]{1,6})\b"), Pattern(r"world.size['\"]? ?[=:] ?([0-9]{1,6})\b")]
+_SIZES = [Pattern(r"nranks ([0-9]{1,6})\b"), Pattern(r"world(?:_| )size['\"]? ?[=:] ?([0-9]{1,6})\b")]
 _PROGRESS = re.compile(r"loss['\"]?(?:: |=| )['\"]?\d")
 _NUMBERS = re.compile(r"\n( *\d+: (?:\[\w+\]:)*|(?:\[\w+\]:)+)")
 _RCCL_HOST = re.compile(r"\n *([0-9]{1,6}): ([\w.-]+):\d+:\d+ \[\d+\] NCCL ")
