@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import stat
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -152,6 +153,7 @@ def test_with_the_home_on_nfs_another_users_files_are_avoided(machine, sysroot, 
 
 @pytest.mark.parametrize("variables", [{}, {"TMPDIR": ""}, {"TMPDIR": "/mine"}, {"TMP": "/mine"}])
 def test_tmpdir_is_set_only_in_place_of_an_unwritable_tmp(machine, monkeypatch, variables):
+    monkeypatch.setattr(tempfile, "_candidate_tempdir_list", tempfile._candidate_tempdir_list)
     del os.environ["TMPDIR"]
     os.environ.update(variables)
     move_unusable_folders()
@@ -160,6 +162,19 @@ def test_tmpdir_is_set_only_in_place_of_an_unwritable_tmp(machine, monkeypatch, 
     move_unusable_folders()
     ours = variables.get("TMPDIR") if any(variables.values()) else str(machine / "other" / PRIVATE / "tmp")
     assert (os.environ.get("TMPDIR"), moved()) == (ours, {})
+
+
+@pytest.mark.parametrize("is_set_later", [False, True])
+def test_pythons_temporary_folder_is_stocks(machine, monkeypatch, is_set_later):
+    monkeypatch.setattr(tempfile, "_candidate_tempdir_list", tempfile._candidate_tempdir_list)
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    monkeypatch.setattr(os, "access", lambda path, _: Path(path) != Path("/tmp"))
+    del os.environ["TMPDIR"]
+    move_unusable_folders()
+    assert PRIVATE in os.environ["TMPDIR"]
+    if is_set_later:
+        os.environ["TMPDIR"] = str(machine / "tmp")
+    assert tempfile.gettempdir() == (str(machine / "tmp") if is_set_later else "/tmp")
 
 
 def test_a_link_that_leads_nowhere_is_no_folder(machine):

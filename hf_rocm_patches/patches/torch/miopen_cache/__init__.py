@@ -1,6 +1,5 @@
 """MIOpen keeps files under the home and the temporary folder, and fails at the first convolution where it may not."""
 
-import contextlib
 import os
 import sys
 from pathlib import Path
@@ -22,12 +21,17 @@ def move_unusable_folders() -> None:
 
 
 def _move_temporary_folder() -> None:
+    if settings := move_folders(PATCH.id, ["TMPDIR"]):
+        _put_last_for_python(os.environ["TMPDIR"])
+        _say([_TMP], settings, "If that is too small for ROCm's compiler, name a larger folder")
+
+
+def _put_last_for_python(folder: str) -> None:
+    """So that Python's own files go where they would have. Settling its choice now would defeat a later TMPDIR."""
     import tempfile
 
-    with contextlib.suppress(FileNotFoundError):  # Where it has no folder at all, it gets ours.
-        tempfile.gettempdir()  # It remembers its answer, so Python's own files stay where they would have been.
-    if settings := move_folders(PATCH.id, ["TMPDIR"]):
-        _say([_TMP], settings, "If that is too small for ROCm's compiler, name a larger folder")
+    candidates = vars(tempfile)["_candidate_tempdir_list"]
+    vars(tempfile)["_candidate_tempdir_list"] = lambda: sorted(candidates(), key=lambda name: name == folder)
 
 
 def _say(paths: list[Path], settings: str, advice: str) -> None:
