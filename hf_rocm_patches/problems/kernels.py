@@ -310,7 +310,8 @@ INTEGRATED_GPU_IN_THE_WAY = Problem(
     remedy=Remedy(
         "Show HIP only the card: set HIP_VISIBLE_DEVICES to its number, counted from 0. On Windows it is often 1. If "
         "that is not enough, turn the integrated GPU off in the BIOS. The patches `igpu-device-map`, `igpu-trainer` "
-        "and `igpu-launch` keep only automatic device maps, Trainer and `accelerate launch` off the integrated GPU.",
+        "and `igpu-launch` keep only automatic device maps, Trainer and, where it is listed last, `accelerate launch` "
+        "off the integrated GPU.",
         command='python -c "import torch.cuda as c; print([c.get_device_name(n) for n in range(c.device_count())])"',
     ),
     mended_by=("igpu-device-map", "igpu-trainer", "igpu-launch"),

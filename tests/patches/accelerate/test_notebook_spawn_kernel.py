@@ -184,6 +184,7 @@ def test_an_exception_and_the_prints_of_a_killed_rank_reach_the_notebook(kernel)
     assert 'raise KeyError("no such " + "column")' in cell.error
 
 
+@pytest.mark.parametrize("kernel", ["1.16.0"], indirect=True)  # Where accelerate forks, these are still forked.
 @pytest.mark.parametrize(
     ("source", "named"),
     [
