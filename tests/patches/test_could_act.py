@@ -21,6 +21,7 @@ TORCHAO_NO_DISTRIBUTED = {"peft-torchao-no-distributed", "transformers-torchao-n
 WITHOUT_FP8 = {"fp8-capability", "diffusers-fp8", "torchtitan-fp8"}
 MOE = {"moe-eager-experts", "moe-grouped-mm"}
 ANY_GPU = {"bnb-tied-fp32", "notebook-spawn", "tp-replicated-parameter", "conv3d-patch-embedding", "conv3d-lora"}
+ON_RDNA4 = {"torchtitan-fp8", "unsloth-gemma3-rdna", "torchao-fp8-rdna4", "lora-gradients-rdna4"}
 BY_CAPABILITY = {"gfx9": {"deepgemm-gate", "trl-hopper"}, "gfx11": {"diffusers-nvfp4"}, "gfx12": {"diffusers-nvfp4"}}
 BEFORE_HIP_STARTS = {"sibling-chip", "rdna4-allocator", "gfx90a-scratch", "saved-fixes"}
 BEFORE_HIP_STARTS |= {"gpu-check", "cpu-fallback", "crash-stack"}
@@ -51,9 +52,9 @@ def could_act():
         ("gfx950", NEW, {"tf32-instinct", "megatron-wgrad-fusion", "torchao-fp8-gfx950"}),
         ("gfx1100", ("2.11.0+rocm7.2", "7.2.0"), WITHOUT_FP8 | {"unsloth-gemma3-rdna"}),
         ("gfx1153", NEW, WITHOUT_FP8 | {"unsloth-gemma3-rdna", "unsloth-gemma3-gfx1153", "apu-no-mmap"}),
-        ("gfx1201", NEW, {"torchtitan-fp8", "unsloth-gemma3-rdna", "torchao-fp8-rdna4"}),
-        ("gfx1201", ("2.11.0+rocm7.2", "7.2.0"), {"torchtitan-fp8", "unsloth-gemma3-rdna", "torchao-fp8-rdna4"}),
-        ("gfx1201", OLD, WITHOUT_FP8 | MOE | {"unsloth-gemma3-rdna", "moe-device-properties"}),
+        ("gfx1201", NEW, ON_RDNA4),
+        ("gfx1201", ("2.11.0+rocm7.2", "7.2.0"), ON_RDNA4),
+        ("gfx1201", OLD, WITHOUT_FP8 | MOE | {"unsloth-gemma3-rdna", "moe-device-properties", "lora-gradients-rdna4"}),
         ("gfx1300", NEW, {"apu-no-mmap"}),
     ],
 )
@@ -108,6 +109,7 @@ def test_the_carry_rules():
         "trl-hopper",
         "windows-warmup",
     }
-    others |= {"staged-load", "diffusers-staged-load"}
+    others |= {"staged-load", "diffusers-staged-load", "bnb-torch-fallback", "lora-gradients-rdna4"}
+    others |= {"triton-buffer-ops", "triton-launch-limits", "triton-tf32"}
     assert rules[Carry.GUARD] == NO_DISTRIBUTED | TORCHAO_NO_DISTRIBUTED | BEFORE_HIP_STARTS | others
     assert rules[Carry.NEVER] >= {"apu-no-mmap", "megatron-wgrad-fusion", "moe-grouped-mm", "unsloth-gemma3-gfx1153"}
