@@ -44,11 +44,8 @@ def install() -> None:
         from hf_rocm_patches.engine.environment import take_back
 
         take_back()
-    if "HF_ROCM_PATCHES" in os.environ:
-        from hf_rocm_patches.engine.activation import switched_off
-
-        if switched_off():
-            return
+    if os.environ.get("HF_ROCM_PATCHES", "").strip().lower() in ("0", "false", "off", "no"):
+        return  # Importing the engine's `switched_off` would double the time that Python takes to start.
     if Trigger not in sys.meta_path:
         try:
             watched.update(os.listdir(__file__.rpartition("_boot")[0] + "patches"))

@@ -5,18 +5,22 @@ import pytest
 from hf_rocm_patches.patches.builtin import PATCHES
 from tests.support.interpreters import ROOT, run_python
 
+OFF = ["0", "false", "OFF", " No\r"]
+
 
 def test_the_watched_modules_are_torch_and_the_declared_libraries():
     watched = run_python("from hf_rocm_patches import _boot; print(*_boot.watched)").stdout.split()
     assert {"torch"} | {patch.subject.package.replace(".", "_") for patch in PATCHES} <= set(watched)
 
 
-def test_a_process_without_the_libraries_loads_only_the_trigger():
-    run_python("""
+@pytest.mark.parametrize("switch", [None, "0", "1"])
+def test_a_process_without_the_libraries_loads_only_the_trigger(switch):
+    code = """
         import json, sys
         ours = sorted(name for name in sys.modules if name.startswith(("hf_rocm_patches", "wrapt", "packaging")))
         assert ours == ["hf_rocm_patches", "hf_rocm_patches._boot"], ours
-    """)
+    """
+    run_python(code, HF_ROCM_PATCHES=switch)
 
 
 def test_install_is_idempotent_and_the_start_file_names_it():
@@ -29,7 +33,7 @@ def test_install_is_idempotent_and_the_start_file_names_it():
     """)
 
 
-@pytest.mark.parametrize("value", ["0", "false", "OFF", " No\r"])
+@pytest.mark.parametrize("value", OFF)
 def test_the_variable_turns_activation_off_but_not_apply(site, value):
     code = """
         from toy.sub import core
@@ -41,7 +45,7 @@ def test_the_variable_turns_activation_off_but_not_apply(site, value):
     site.run(code, HF_ROCM_PATCHES=value)
 
 
-@pytest.mark.parametrize(("value", "off"), [("", False), ("1", False), ("true", False), ("0", True), (" No\r", True)])
+@pytest.mark.parametrize(("value", "off"), [("", False), ("1", False), ("true", False), *((it, True) for it in OFF)])
 def test_the_trigger_is_installed_unless_the_variable_says_no(value, off):
     run_python(f"import sys; assert ('hf_rocm_patches' in str(sys.meta_path)) != {off}", HF_ROCM_PATCHES=value)
 
