@@ -235,9 +235,7 @@ class Registry:
     def _install(self, patch: Patch, target: Target) -> None:
         if not isinstance(target, Modules):
             self._install_after_each_run(patch, target)
-            if not target.is_needed():
-                return
-        if self._obstacle(patch):
+        if self._obstacle(patch) or not (isinstance(target, Modules) or target.is_needed()):
             return
         with _lock:
             layers = self._layers[patch.id]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from hf_rocm_patches.patches.builtin import PATCHES
 from tests.support.interpreters import run_python
 
 LAZY = """
@@ -74,3 +75,10 @@ def test_a_project_s_own_module_is_not_taken_for_the_library(site, rocm_torch, f
     code = f"import {name}, hf_rocm_patches as us\nprint(*{{s.state for s in us.status() if s.library == {name!r}}})"
     result = run_python(code, path=[site.folder, rocm_torch])
     assert (result.stdout, result.stderr) == ("absent\n", "")
+
+
+def test_nor_is_it_for_any_other_library(site, rocm_torch):
+    packages = {patch.subject.package for patch in PATCHES if "." not in patch.subject.package} - {"torch"}
+    for package in packages:
+        site.write(f"{package}.py", "")
+    assert run_python(f"import {', '.join(packages)}", path=[site.folder, rocm_torch]).stderr == ""

@@ -89,6 +89,28 @@ def test_getfullargspec_sees_what_it_sees_on_stock(site, decorator):
     assert site.run(code).stdout == site.run(code, HF_ROCM_PATCHES=0).stdout
 
 
+def test_a_constructor_s_code_names_its_options_as_on_stock(site):
+    site.write("toy/sub/core.py", "class Thing:\n def __init__(self, size=1, *, name=''): self.size = size")
+    double = "lambda original, self, **options: original(self, **options) or setattr(self, 'size', self.size * 2)"
+    site.declare(*(f"patch({name!r}, {{'toy.sub.core:Thing.__init__': {double}}})" for name in "ab"))
+    site.run("""
+        import pickle
+        from unittest import mock
+        from toy.sub.core import Thing
+        assert (Thing.__init__.__code__.co_varnames, Thing.__init__.__defaults__) == (("self", "size", "name"), (1,))
+        assert Thing(size=3).size == 12 and status("a").state == status("b").state == "active"
+        assert pickle.loads(pickle.dumps(Thing.__init__)) is Thing.__init__
+        with mock.patch.object(Thing, "__init__", autospec=True, return_value=None) as init:
+            init.assert_called_once_with(Thing(size=3), size=3)
+    """)
+
+
+def test_only_if_is_not_asked_for_a_patch_that_is_off(site):
+    site.declare("patch(wraps={Target('toy.sub.core:work', only_if=lambda: 1 / 0): id})")
+    code = "import toy.sub.core; assert status().state == 'disabled'"
+    assert site.run(code, HF_ROCM_PATCHES_DISABLE="toy-fix").stderr == ""
+
+
 def test_aliases_are_rebound_by_identity_without_waking_lazy_modules(site):
     site.write("toy/__init__.py", "from toy.sub.core import work, work as renamed")
     site.write("stranger.py", "def work(): return 'stranger'")

@@ -13,7 +13,6 @@ from hf_rocm_patches.engine.targets import Binding, Entry, Target
 from hf_rocm_patches.engine.wrapping.aliases import Namespace, find_aliases, leads_to
 
 _CACHE_METHODS = ("cache_clear", "cache_info", "cache_parameters")
-_NOT_PLAIN = (inspect.isclass, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
 
 
 class MissingTargetError(LookupError):
@@ -126,13 +125,16 @@ class Layer:
         return self._wrapper
 
     def _stand_in(self, original: Any, wrapper: Callable[..., Any]) -> Callable[..., Any]:
-        if not isinstance(self.target, Entry) and not any(is_kind(original) for is_kind in _NOT_PLAIN):
+        # Scripts filter their options by `Trainer.__init__.__code__.co_varnames`, and nobody compiles a constructor.
+        is_constructor = self._name == "__init__" and inspect.isfunction(original)
+        is_async = inspect.iscoroutinefunction(original) or inspect.isasyncgenfunction(original)
+        if not (is_constructor or is_async or isinstance(self.target, Entry) or inspect.isclass(original)):
             return wrapper
         from hf_rocm_patches.engine.wrapping.class_stand_in import class_stand_in
-        from hf_rocm_patches.engine.wrapping.stand_ins import AsyncStandIn, EntryStandIn
+        from hf_rocm_patches.engine.wrapping.stand_ins import EntryStandIn, FunctionStandIn
 
-        if inspect.iscoroutinefunction(original) or inspect.isasyncgenfunction(original):
-            return AsyncStandIn(original, wrapper)
+        if is_constructor or is_async:
+            return FunctionStandIn(original, wrapper)
         if isinstance(self.target, Entry) and not inspect.isclass(original):
             return EntryStandIn(wrapper, original, f"{self.target.module}:{self.target.name}", self.target.key)
         at_home = (original.__module__, original.__qualname__) == (self.target.module, self.target.name)

@@ -1,4 +1,4 @@
-"""What takes a function's place where a plain function would not do: for an `async def`, or a dict's entry."""
+"""What takes a function's place where a plain function would not do: an `async def`, `__init__`, a dict's entry."""
 
 import functools
 import inspect
@@ -11,8 +11,8 @@ from typing import Any
 import wrapt
 
 
-class AsyncStandIn(wrapt.ObjectProxy):
-    """Looks like the `async def` to `inspect`, by which frameworks decide whether to await. Calls go to `call`."""
+class FunctionStandIn(wrapt.ObjectProxy):
+    """Shows the original's code, by which frameworks decide whether to await and what to pass. Calls go to `call`."""
 
     def __init__(self, original: Callable[..., Any], call: Callable[..., Any]) -> None:
         super().__init__(original)
@@ -29,10 +29,10 @@ class AsyncStandIn(wrapt.ObjectProxy):
     def __reduce_ex__(self, protocol: object) -> Any:
         return pkgutil.resolve_name, (f"{self._self_call.__module__}:{self._self_call.__qualname__}",)
 
-    def __copy__(self) -> "AsyncStandIn":
+    def __copy__(self) -> "FunctionStandIn":
         return self
 
-    def __deepcopy__(self, memo: object) -> "AsyncStandIn":
+    def __deepcopy__(self, memo: object) -> "FunctionStandIn":
         return self
 
 
