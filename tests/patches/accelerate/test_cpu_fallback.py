@@ -8,7 +8,7 @@ from hf_rocm_patches.testing import fake_rocm_build, fake_sysfs
 from tests.support.interpreters import interpreter
 
 
-def warnings_of(gpus, how="Accelerator()", nvidia=False, rocm=False, **variables):
+def warnings_of(gpus, how="Accelerator()", nvidia=False, rocm=False, closed=None, **variables):
     import accelerate
     import torch
     import transformers
@@ -18,11 +18,12 @@ def warnings_of(gpus, how="Accelerator()", nvidia=False, rocm=False, **variables
 
     root = fake_sysfs(gpus.split())
     nvidia and (root / "dev/nvidiactl").touch()
+    closed and (root / closed).unlink()
     rocm and fake_rocm_build()
     os.environ.update(variables)
     logging.getLogger("hf_rocm_patches").addHandler(logging.StreamHandler(log := io.StringIO()))
     for _ in range(2):
-        eval(how, {"Accelerator": accelerate.Accelerator, "trainer": trainer})
+        eval(how, {"Accelerator": accelerate.Accelerator, "PartialState": accelerate.PartialState, "trainer": trainer})
     return log.getvalue().split("cpu-fallback: ")[1:]
 
 
@@ -47,6 +48,10 @@ def test_it_warns_once_with_the_install_line(in_job, how):
         ("gfx1100", {"how": "Accelerator(cpu=True)"}),
         ("gfx1100", {"how": "trainer(use_cpu=True)"}),
         ("gfx1100", {"ACCELERATE_USE_CPU": "true"}),
+        ("gfx1100", {"how": "PartialState(), Accelerator(cpu=True)"}),
+        ("gfx1100", {"how": "PartialState(), Accelerator()", "ACCELERATE_USE_CPU": "True"}),
+        ("gfx1100", {"closed": "dev/kfd"}),
+        ("gfx1100", {"closed": "dev/dri/renderD128"}),
         ("gfx1100", {"CUDA_VISIBLE_DEVICES": ""}),
         ("gfx1100", {"HIP_VISIBLE_DEVICES": "-1"}),
         ("gfx1100", {"OMPI_COMM_WORLD_RANK": "1"}),

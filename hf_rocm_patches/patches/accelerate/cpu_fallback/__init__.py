@@ -10,16 +10,20 @@ from hf_rocm_patches.hardware.architectures import is_integrated
 from hf_rocm_patches.hardware.masks import hides_every_gpu_on_purpose
 from hf_rocm_patches.hardware.system import current_system
 from hf_rocm_patches.hardware.topology import read_topology
+from hf_rocm_patches.patches._calls import argument
 from hf_rocm_patches.patches.accelerate import ACCELERATE
 
 
 def may_have_idle_gpu() -> bool:
-    return not is_rocm_available() and (read_topology() is not None or current_system() != "linux")
+    if is_rocm_available():
+        return False
+    # A container without GPUs still sees its host's in sysfs.
+    return bool(topology.usable_gpus) if (topology := read_topology()) else current_system() != "linux"
 
 
 def warn_on_the_cpu(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     result = original(*args, **kwargs)
-    if _fell_back() and may_have_idle_gpu():
+    if may_have_idle_gpu() and not argument(args, kwargs, 5, "cpu") and _fell_back():
         from hf_rocm_patches.hardware.machine import working_architectures
         from hf_rocm_patches.problems import Setup
         from hf_rocm_patches.problems.torch_build import NOT_A_ROCM_TORCH
@@ -35,10 +39,12 @@ def warn_on_the_cpu(original: Callable[..., Any], /, *args: Any, **kwargs: Any) 
 
 def _fell_back() -> bool:
     from accelerate import PartialState
+    from accelerate.utils.environment import parse_flag_from_env
 
     state = PartialState._shared_state
     was_asked = state.get("_cpu") or "ACCELERATE_TORCH_DEVICE" in os.environ or hides_every_gpu_on_purpose(os.environ)
-    return str(getattr(state.get("device"), "type", "")) == "cpu" and not was_asked
+    is_on_cpu = getattr(state.get("device"), "type", "") == "cpu"
+    return is_on_cpu and not was_asked and not parse_flag_from_env("ACCELERATE_USE_CPU")
 
 
 PATCH = Patch(
@@ -55,5 +61,6 @@ PATCH = Patch(
     cause="The install replaced the ROCm torch with a CUDA or CPU build, which sees no GPU. accelerate then takes the "
     "CPU, and so does Trainer.",
     upstream="https://github.com/ace-step/ACE-Step-1.5/issues/179",
+    relies_on=("accelerate.state:PartialState._shared_state", "accelerate.utils.environment:parse_flag_from_env"),
     wraps={"accelerate.accelerator:Accelerator.__init__": warn_on_the_cpu},
 )
