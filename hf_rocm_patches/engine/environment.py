@@ -50,7 +50,7 @@ def _read_note() -> dict[str, list[str | None]]:
 
 
 def _write_note(note: dict[str, list[str | None]]) -> None:
-    _assign(_NOTE, json.dumps(note).encode().hex() if note else None)  # Launchers pass variables through shells.
+    _assign(_NOTE, json.dumps(note, sort_keys=True).encode().hex() if note else None)  # It may pass through a shell.
 
 
 def _assign(name: str, value: str | None) -> None:

@@ -5,17 +5,23 @@ import, and again at each call that may start HIP, until it has been read.
 """
 
 import os
-import sys
+import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from hf_rocm_patches.engine import Target, set_variable, take_back
 from hf_rocm_patches.hardware import hip_has_started
+from hf_rocm_patches.hardware.modules import namespace_of
 
 if TYPE_CHECKING:
     from hf_rocm_patches.problems import Problem
 
 Variables = Mapping[str, str]
+
+# While a cure is decided afresh its variables are unset, so no other thread may go on to start HIP.
+_deciding = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_deciding.acquire, after_in_parent=_deciding.release, after_in_child=_deciding.release)
 
 
 def hip_starters(only_if: Callable[[], bool]) -> list[Target]:
@@ -24,7 +30,7 @@ def hip_starters(only_if: Callable[[], bool]) -> list[Target]:
 
 
 def torch_has_started() -> bool:
-    return sys.modules["torch.cuda"].is_initialized()
+    return namespace_of("torch.cuda").get("is_initialized", bool)()
 
 
 def variables_for(problem: "Problem", patch_id: str) -> Variables:
@@ -41,24 +47,32 @@ class Cure:
     def __init__(self, choose: Callable[[], Variables], *, has_been_read: Callable[[], bool] = hip_has_started) -> None:
         self._choose, self._has_been_read = choose, has_been_read
         self._names: list[str] = []
-        self._decided_for: dict[str, str] | None = None
+        self._decided_for: dict[str, str | None] | None = None
 
     def decide(self, *, again: bool = False) -> None:
         """`again`: something other than the environment has changed."""
-        if torch_has_started() or (self._decided_for == dict(os.environ) and not again):
+        if torch_has_started():
             return
-        if not self._has_been_read():
-            self.withdraw()
-            for name, value in self._choose().items():
-                set_variable(name, value)
-                self._names.append(name)
-        self._decided_for = dict(os.environ)
+        with _deciding:
+            if again or self._decided_for != _environment():
+                if not self._has_been_read():
+                    self.withdraw()
+                    for name, value in self._choose().items():
+                        set_variable(name, value)
+                        self._names.append(name)
+                self._decided_for = _environment()
 
     def withdraw(self) -> None:
-        self._decided_for = None
-        while self._names:
-            take_back(self._names.pop())
+        with _deciding:
+            self._decided_for = None
+            while self._names:
+                take_back(self._names.pop())
 
     def before_call(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         self.decide()
         return original(*args, **kwargs)
+
+
+def _environment() -> dict[str, str | None]:
+    # `dict(os.environ)` raises where another thread removes a variable meanwhile.
+    return {name: os.environ.get(name) for name in os.environ}

@@ -118,6 +118,25 @@ def test_a_rank_that_the_script_has_started_is_watched_while_it_waits_for_the_ot
     assert status == -signal.SIGTERM and "in init_process_group" in errors
 
 
+def test_a_pool_s_workers_that_have_formed_a_group_end_in_silence(in_job):
+    def script(apply):
+        import torch
+
+        def work(rank):
+            torch.distributed.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
+            joined.release()
+            time.sleep(60)
+
+        apply()
+        fork = multiprocessing.get_context("fork")
+        joined, ranks = fork.Semaphore(0), fork.SimpleQueue()
+        ranks.put(0), ranks.put(1)
+        with fork.Pool(2, initializer=lambda: work(ranks.get())):
+            assert joined.acquire(timeout=60) and joined.acquire(timeout=60)
+
+    assert in_job(ending_of, script) == (0, "")
+
+
 def test_workers_that_import_torch_themselves_end_in_silence_too(tmp_path, built_torch):
     (tmp_path / "job.py").write_text("""
 import multiprocessing, signal, subprocess, sys, torch

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.support.interpreters import run_python
+from tests.support.interpreters import run_command, run_python
 from tests.support.machines import spelled_out, sysroot
 from tests.support.torch_jobs import built_torch, in_job, start
 
@@ -62,6 +62,28 @@ def test_a_child_does_not_repeat_it_and_a_job_that_never_asks_hears_it_at_its_en
 
     with_child = "import subprocess, sys, torch; subprocess.run([sys.executable, '-c', 'import torch'])"
     assert said(with_child, "gfx1100", HIP_VISIBLE_DEVICES=3) == said("import torch", "gfx1101") == 1
+
+
+@pytest.mark.parametrize(("override", "warnings"), [({"HSA_OVERRIDE_GFX_VERSION": "11.0.0"}, 0), ({}, 1)])
+def test_torchrun_leaves_it_to_the_script_which_may_set_an_override(sysroot, built_torch, tmp_path, override, warnings):
+    (tmp_path / "job.py").write_text(
+        f"import os; os.environ.update({override}); import torch; torch.cuda.device_count()"
+    )
+    command = [sys.executable, "-m", "torch.distributed.run", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    command += ["--local-addr=127.0.0.1", tmp_path / "job.py"]
+    result = run_command(command, path=[built_torch], HF_ROCM_PATCHES_SYSROOT=sysroot.make("gfx1103").root)
+    assert result.stderr.count("gpu-check: ") == warnings
+
+
+def test_nor_is_it_said_at_the_end_of_a_worker_or_its_parent(sysroot, built_torch, tmp_path):
+    (tmp_path / "job.py").write_text("""
+import torch
+if __name__ == "__main__":
+    list(torch.utils.data.DataLoader([0], num_workers=1, multiprocessing_context="spawn"))
+""")
+    root = sysroot.make("gfx1103").root
+    result = run_command([sys.executable, tmp_path / "job.py"], path=[built_torch], HF_ROCM_PATCHES_SYSROOT=root)
+    assert result.stderr.count("gpu-check: ") == 0
 
 
 def test_a_healthy_job_loads_no_problem(sysroot, built_torch):

@@ -3,10 +3,13 @@
 import json
 import os
 import sys
+import threading
+from unittest import mock
 
 import pytest
 
 import hf_rocm_patches
+from hf_rocm_patches.patches.torch._cures import Cure
 from hf_rocm_patches.testing import fake_rocm_build, fake_sysfs
 from tests.support.interpreters import run_cli, run_python
 from tests.support.machines import spelled_out, sysroot
@@ -75,6 +78,55 @@ def test_the_override_goes_once_hip_has_read_it_unless_the_script_has_set_it_too
         return os.environ.get(OVERRIDE), "HF_ROCM_PATCHES_SET" in os.environ
 
     assert in_job(job) == ("10.3.0" if script_sets_it else None, False)
+
+
+def test_a_thread_that_changes_variables_meanwhile_does_not_fail_the_call(in_job):
+    def job():
+        import torch
+
+        start("sibling-chip", "gfx1031")
+        names = type(os.environ).__iter__
+        with mock.patch.object(type(os.environ), "__iter__", lambda it: iter([*names(it), "GONE_SINCE_LISTED"])):
+            torch.cuda.is_available()
+        with mock.patch.dict(sys.modules, {"torch.cuda": None}):
+            torch.cuda.is_available()
+        return start_hip().get(OVERRIDE)
+
+    assert in_job(job) == "10.3.0"
+
+
+def test_threads_that_reach_the_gpu_together_all_find_the_variable_set(in_job):
+    def job():
+        first_has_set_it, second_is_looking, first_has_read_it = (threading.Event() for _ in range(3))
+
+        def has_been_read():
+            if threading.current_thread() is second:
+                second_is_looking.set()
+                first_has_set_it.wait(1)
+            else:
+                second.start()
+                second_is_looking.wait(1)
+            return False
+
+        def choose():
+            if threading.current_thread() is second:
+                is_choosing.set()
+                first_has_read_it.wait(1)
+            return {SCRATCH: "1"}
+
+        def start_runtime():
+            first_has_set_it.set()
+            is_choosing.wait(1)
+            return os.environ.get(SCRATCH)
+
+        cure, is_choosing = Cure(choose, has_been_read=has_been_read), threading.Event()
+        second = threading.Thread(target=cure.decide)
+        found = cure.before_call(start_runtime)
+        first_has_read_it.set()
+        second.join()
+        return found
+
+    assert in_job(job) == "1"
 
 
 def test_a_child_on_another_gpu_decides_afresh_and_torch_compile_is_undisturbed(sysroot, built_torch):
@@ -173,6 +225,8 @@ def test_revert_gives_the_user_s_value_back(in_job):
         ("gfx90a", "7.14.0", {"OMPI_COMM_WORLD_SIZE": "2"}, "1"),
         ("gfx90a", "7.13.0", {"WORLD_SIZE": "1", "SLURM_NTASKS": "16"}, None),
         ("gfx90a", "7.13.0", {"SLURM_STEP_NUM_TASKS": "1", "SLURM_NTASKS": "16"}, None),
+        ("gfx90a", "7.13.0", {"ENVIRONMENT": "BATCH", "SLURM_NTASKS": "16"}, None),
+        ("gfx90a", "7.13.0", {"ENVIRONMENT": "BATCH", "SLURM_STEP_NUM_TASKS": "16"}, "1"),
         ("gfx90a", "7.13.0", {}, None),
         ("gfx90a", "7.2.0", {"WORLD_SIZE": "2"}, None),
         ("gfx942", "7.13.0", {"WORLD_SIZE": "2"}, None),

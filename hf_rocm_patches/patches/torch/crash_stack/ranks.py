@@ -21,7 +21,8 @@ def is_launched_rank() -> bool:
 
 def watch_for_the_end() -> None:
     os.environ[_WATCHED] = _local_rank()
-    TERMINATION.start()
+    if not multiprocessing.current_process().daemon:  # A pool's worker, even where it has joined a group.
+        TERMINATION.start()
 
 
 def _local_rank() -> str:

@@ -1,10 +1,13 @@
 """A job that cannot use its GPU dies without a message, or quietly runs on the CPU."""
 
 import atexit
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from hf_rocm_patches.engine import ROCM, Carry, Evidence, Patch, Releases
+from hf_rocm_patches.hardware.launch import is_launcher
+from hf_rocm_patches.hardware.modules import namespace_of
 from hf_rocm_patches.hardware.topology import read_topology
 from hf_rocm_patches.patches.torch import TORCH
 from hf_rocm_patches.patches.torch._cures import hip_starters
@@ -21,9 +24,16 @@ def check_variables() -> None:
     if knows_the_gpus():
         from hf_rocm_patches.patches.torch.gpu_check.obstacles import warn_of_obstacle
 
-        # Many scripts set an override, or choose a GPU that has kernels, just after their imports.
-        _is_due = not warn_of_obstacle(PATCH.id, kernels_too=False)
-        atexit.register(check_everything)
+        # Many scripts set an override, or choose a GPU that has kernels, themselves. Their launcher cannot know.
+        _is_due = not warn_of_obstacle(PATCH.id, kernels_too=False) and not is_launcher()
+        atexit.register(check_at_the_end)
+
+
+def check_at_the_end() -> None:
+    """Where a job has several processes, it is left to those that ask for a GPU."""
+    is_worker = namespace_of("multiprocessing").get("parent_process", bool)()
+    if not is_worker and "multiprocessing.popen_fork" not in sys.modules:  # Every start method loads that.
+        check_everything()
 
 
 def check_everything() -> None:

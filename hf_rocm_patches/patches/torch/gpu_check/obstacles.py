@@ -51,7 +51,8 @@ def _suspects(gpus: list[Gpu] | None, kernels_too: bool) -> Iterator[tuple["Prob
         from hf_rocm_patches.problems.masks import VISIBLE_DEVICES_STACKED
 
         yield VISIBLE_DEVICES_STACKED, True
-    if kernels_too and (built := built_architectures()) is not None and any(gpu.arch not in built for gpu in used):
+    built = built_architectures() if kernels_too and is_first_on_its_node() else None  # It reads a large library.
+    if built is not None and any(gpu.arch not in built for gpu in used):
         from hf_rocm_patches.problems.kernels import NO_KERNELS
 
         yield NO_KERNELS, False
