@@ -5,13 +5,13 @@ import, and again at each call that may start HIP, until it has been read.
 """
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from hf_rocm_patches.engine import Target, set_variable, take_back
 from hf_rocm_patches.hardware import hip_has_started
-from hf_rocm_patches.hardware.modules import namespace_of
 
 if TYPE_CHECKING:
     from hf_rocm_patches.problems import Problem
@@ -30,7 +30,12 @@ def hip_starters(only_if: Callable[[], bool]) -> list[Target]:
 
 
 def torch_has_started() -> bool:
-    return namespace_of("torch.cuda").get("is_initialized", bool)()
+    return getattr(sys.modules.get("torch.cuda"), "is_initialized", bool)()
+
+
+def is_traced() -> bool:
+    """After a late `apply()`, torch.compile no longer knows those calls, and steps into their fixes."""
+    return getattr(sys.modules.get("torch.compiler"), "is_dynamo_compiling", bool)()
 
 
 def variables_for(problem: "Problem", patch_id: str) -> Variables:
@@ -51,7 +56,7 @@ class Cure:
 
     def decide(self, *, again: bool = False) -> None:
         """`again`: something other than the environment has changed."""
-        if torch_has_started():
+        if is_traced() or torch_has_started():
             return
         with _deciding:
             if again or self._decided_for != _environment():

@@ -143,6 +143,19 @@ def test_a_child_on_another_gpu_decides_afresh_and_torch_compile_is_undisturbed(
     assert result.stdout.split() == ["10.3.0", "None"] and "hf_rocm_patches" not in result.stderr
 
 
+def test_so_it_is_after_a_late_apply(in_job):
+    def job():
+        import torch
+
+        torch.compile(torch.neg, backend="eager")(torch.ones(1))
+        start("sibling-chip gpu-check", "gfx1031")
+        os.environ["SET_SINCE"] = "1"
+        step = torch.compile(lambda x: x + (2 if torch.cuda.is_available() else 1), backend="eager", fullgraph=True)
+        return step(torch.ones(1)).item()
+
+    assert in_job(job) == 2
+
+
 @pytest.mark.parametrize(
     ("variables", "severity"),
     [({}, "info"), ({"HF_ROCM_PATCHES": 0}, "error"), ({"HF_ROCM_PATCHES_DISABLE": "sibling-chip"}, "error")],

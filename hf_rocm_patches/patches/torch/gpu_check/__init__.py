@@ -10,7 +10,7 @@ from hf_rocm_patches.hardware.launch import is_launcher
 from hf_rocm_patches.hardware.modules import namespace_of
 from hf_rocm_patches.hardware.topology import read_topology
 from hf_rocm_patches.patches.torch import TORCH
-from hf_rocm_patches.patches.torch._cures import hip_starters
+from hf_rocm_patches.patches.torch._cures import hip_starters, is_traced
 
 _is_due = False
 
@@ -37,7 +37,7 @@ def check_at_the_end() -> None:
 
 
 def check_everything() -> None:
-    if _is_due:
+    if not is_traced() and _is_due:
         from hf_rocm_patches.patches.torch.gpu_check.obstacles import warn_of_obstacle
 
         call_off()

@@ -6,7 +6,14 @@ from typing import Any
 from hf_rocm_patches.engine import ROCM, Carry, Evidence, Patch, Releases, inform
 from hf_rocm_patches.hardware.topology import read_topology
 from hf_rocm_patches.patches.torch import TORCH
-from hf_rocm_patches.patches.torch._cures import Cure, Variables, hip_starters, torch_has_started, variables_for
+from hf_rocm_patches.patches.torch._cures import (
+    Cure,
+    Variables,
+    hip_starters,
+    is_traced,
+    torch_has_started,
+    variables_for,
+)
 
 
 def has_sibling_chip() -> bool:
@@ -26,7 +33,7 @@ def choose_override() -> Variables:
 
 def start_with_override(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     result = OVERRIDE.before_call(original, *args, **kwargs)
-    if torch_has_started():  # It would rename the GPUs of any program that this one starts.
+    if not is_traced() and torch_has_started():  # It would rename the GPUs of any program that this one starts.
         OVERRIDE.withdraw()
     return result
 
