@@ -221,6 +221,16 @@ def test_and_so_it_does_where_a_library_sets_them_with_a_call(in_job, mask, kept
     assert in_job(job) == [kept or given] * 2
 
 
+def test_a_rank_or_worker_is_cured_too_without_repeating_its_parent_s_warning(sysroot, built_torch):
+    child = "import os, torch; assert os.environ['PYTORCH_ALLOC_CONF'] == ''"
+    code = f"import subprocess, sys, torch; subprocess.run([sys.executable, '-c', {child!r}], check=True)"
+    variables = {
+        "HF_ROCM_PATCHES_SYSROOT": sysroot.make("gfx1201").root,
+        "PYTORCH_ALLOC_CONF": "expandable_segments:True",
+    }
+    assert run_python(code, path=[built_torch], **variables).stderr.count("rdna4-allocator: ") == 1
+
+
 def test_revert_gives_the_user_s_value_back(in_job):
     def job():
         start("rdna4-allocator", "gfx1201", PYTORCH_ALLOC_CONF="expandable_segments:True")

@@ -1,7 +1,6 @@
 """Those of `doctor`'s errors that are certain to keep a job from its GPU."""
 
 import os
-import zlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -12,12 +11,10 @@ from hf_rocm_patches.hardware.kernels import built_architectures
 from hf_rocm_patches.hardware.launch import is_first_on_its_node
 from hf_rocm_patches.hardware.machine import worth_using
 from hf_rocm_patches.hardware.masks import hides_every_gpu_on_purpose
+from hf_rocm_patches.patches.torch._news import is_news
 
 if TYPE_CHECKING:
     from hf_rocm_patches.problems import Problem
-
-_SAID = "HF_ROCM_PATCHES_SAID"
-"""Keeps a launcher's ranks, and a rank's workers, from repeating their parent."""
 
 
 def warn_of_obstacle(patch_id: str, *, kernels_too: bool) -> bool:
@@ -27,12 +24,10 @@ def warn_of_obstacle(patch_id: str, *, kernels_too: bool) -> bool:
 
         setup = Setup.here(is_the_job=True)
         if (found := problem.detected(setup)) and found.severity == "error":
-            digest = str(zlib.crc32(ascii(found.message).encode()))
-            if os.environ.get(_SAID) != digest and (is_of_this_process or is_first_on_its_node()):
+            if is_news(found.message) and (is_of_this_process or is_first_on_its_node()):
                 paste = found.remedy.to_paste(setup)
                 message = " ".join(filter(None, [found.message, found.remedy.note]))
                 caution(patch_id, message, here=True, then=paste.text and f"{paste.where}:\n{paste.text}")
-            os.environ[_SAID] = digest
             return True
     return False
 

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from hf_rocm_patches.engine import ROCM, Carry, Evidence, Patch, Releases, Target, warn
+from hf_rocm_patches.engine import ROCM, Carry, Evidence, Patch, Releases, Target, inform, warn
 from hf_rocm_patches.hardware import visible_gpus
 from hf_rocm_patches.hardware.topology import Gpu, read_topology
 from hf_rocm_patches.patches._calls import argument
 from hf_rocm_patches.patches.torch import TORCH
 from hf_rocm_patches.patches.torch._cures import Cure, Variables, torch_has_started
+from hf_rocm_patches.patches.torch._news import is_news
 
 _TAKEN_OUT = "expandable_segments gives NaN on RDNA4, so it is taken out of the allocator's settings. The rest is kept"
 
@@ -21,13 +22,17 @@ def _is_rdna4(gpu: Gpu) -> bool:
     return gpu.native_arch in ("gfx1200", "gfx1201")
 
 
+def _say_so() -> None:
+    (warn if is_news(_TAKEN_OUT) else inform)(PATCH.id, _TAKEN_OUT)
+
+
 def choose_settings() -> Variables:
     if not any(map(_is_rdna4, visible_gpus() or ())):
         return {}
     from hf_rocm_patches.problems.allocator import variables_without_the_option
 
     if variables := variables_without_the_option():
-        warn(PATCH.id, _TAKEN_OUT)
+        _say_so()
     return variables
 
 
@@ -39,7 +44,7 @@ def set_without_the_option(original: Callable[..., Any], /, *args: Any, **kwargs
     if len(args) + len(kwargs) == 1 and isinstance(given, str) and any(map(_is_rdna4, visible_gpus() or ())):
         SETTINGS.decide()  # The call makes torch read the variables first.
         if (kept := without_the_option(given)) != given:
-            warn(PATCH.id, _TAKEN_OUT)
+            _say_so()
             return original(kept)
     return original(*args, **kwargs)
 
