@@ -96,6 +96,7 @@ ATTENTION_EXPERIMENTAL = Problem(
         "Then run `hf-rocm-patches doctor --probe`, since some releases' kernels crash or give NaN.",
         variables={EXPERIMENTAL: "1"},
     ),
+    mended_by=("attention-blocks",),
     probes=("attention",),
     sources=documented("unslothai/unsloth!8821", "ROCm/TheRock#1946"),
 )
@@ -117,6 +118,7 @@ ATTENTION_NOT_BUILT = Problem(
     cause="This torch was built without AOTriton's attention kernels for this GPU, so only the slow form is left.",
     check="torch warns that it `was not compiled with` flash or memory efficient attention.",
     remedy=_get_fused_kernels,
+    mended_by=("attention-blocks",),
     sources=documented("pytorch/pytorch#112997", "pytorch/pytorch#141958", "ROCm/legacy-rocm-build#5404"),
 )
 
@@ -163,6 +165,7 @@ ATTENTION_LAUNCH_FAILS = Problem(
     "error.",
     check="The job passes with the fused kernels off. If it does not, this is not the cause.",
     remedy=lambda setup: install_torch(setup, f"Until then, {_PLAIN_ATTENTION}"),
+    mended_by=("attention-check",),
     sources=confirmed("ROCm/TheRock#7992", "pytorch/pytorch#194498", "ROCm/TheRock#7407"),
 )
 
@@ -177,6 +180,7 @@ ATTENTION_GIVES_NAN = Problem(
     cause="AOTriton's attention kernels have given NaN or wrong values in several releases.",
     check="The loss stays finite with the fused kernels off. NaN has many other causes.",
     remedy=f"Try without TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL, or a newer torch. {_PLAIN_ATTENTION}",
+    mended_by=("attention-check",),
     sources=documented("pytorch/pytorch#147460", "pytorch/pytorch!143242", "Comfy-Org/ComfyUI#14249"),
 )
 

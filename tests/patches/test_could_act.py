@@ -61,7 +61,8 @@ def could_act():
 def test_by_gpu_and_build_without_importing_torch(sysroot, install_torch, gpu, build, expected):
     install_torch(build[0], hip=build[1])
     sysroot.make(gpu)
-    assert could_act() == ANY_GPU | BY_CAPABILITY.get(gpu[:-2], set()) | expected
+    attention = {"attention-blocks", "attention-check"} if gpu.startswith(("gfx11", "gfx12")) else set()
+    assert could_act() == ANY_GPU | attention | BY_CAPABILITY.get(gpu[:-2], set()) | expected
     sysroot.export(HIP="")  # The program may yet change that.
     assert could_act() >= expected
 
@@ -101,6 +102,8 @@ def test_an_ordinary_torch_gives_the_same_answers_before_and_after_its_import(sy
 def test_the_carry_rules():
     rules = {rule: {patch.id for patch in patches() if patch.carry is rule} for rule in (Carry.GUARD, Carry.NEVER)}
     others = {
+        "attention-blocks",
+        "attention-check",
         "flash-attn-fallback",
         "igpu-inputs",
         "miopen-cache",
