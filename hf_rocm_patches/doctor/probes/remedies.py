@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from hf_rocm_patches.doctor.probes.bench import SCRATCH_VARIABLES, Bench
 from hf_rocm_patches.doctor.probes.results import START, ProbeResult, kind_of
 from hf_rocm_patches.hardware import is_rocm_available, torch_build, visible_gpus
+from hf_rocm_patches.hardware.aotriton import EXPERIMENTAL
 from hf_rocm_patches.hardware.kernels import has_kernels
 from hf_rocm_patches.hardware.overrides import OVERRIDE
 from hf_rocm_patches.hardware.system import is_capture
 from hf_rocm_patches.problems import Remedy, Setup
 from hf_rocm_patches.problems.catalogue import PROBLEMS
 
-_EXPERIMENTAL_ATTENTION = "TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL"
 Variables = tuple[tuple[str, str], ...]
 
 
@@ -27,7 +27,12 @@ def with_remedies(bench: Bench, gpus: Sequence[int], results: Sequence[ProbeResu
         if result.stops_the_rest and result.gpu is not None:
             break  # The others did not run.
     for variables, ids in trials.items():
-        trial = bench.run(gpus, [name for name in ids if name in uncured], dict(variables))
+        trial = list(bench.run(gpus, [name for name in ids if name in uncured], dict(variables)))
+        if EXPERIMENTAL in dict(variables) and (failures := [result for result in trial if result.failed]):
+            for failure in failures:  # The variable turns on every back end, so one that is wrong rules it out.
+                first = uncured[failure.id]
+                yield dataclasses.replace(first, detail=f"{first.detail}; with {EXPERIMENTAL}=1: {failure.detail}")
+            continue
         passed = [result.id for result in trial if _passed(result)]
         for control in bench.run(gpus, passed):  # A failure that comes and goes would make any variable look good.
             first = uncured.pop(control.id)
@@ -62,7 +67,7 @@ def _candidates(bench: Bench, gpus: Sequence[int], result: ProbeResult) -> list[
         for variables in first
         if all(variables in suited for suited in others)
         if not variables.items() <= os.environ.items() and variables.keys().isdisjoint(SCRATCH_VARIABLES)
-        if not withheld or _EXPERIMENTAL_ATTENTION in variables
+        if not withheld or EXPERIMENTAL in variables
         if OVERRIDE not in variables or _may_override(bench, architectures[0])
     ]
 

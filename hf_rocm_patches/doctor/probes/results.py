@@ -25,7 +25,7 @@ WHAT_RUNS = {
     "allocation": "Importing torch and opening the GPU; then blocks are written, read and freed beside one that stays",
     "matmul": "Matrix products in that dtype",
     "convolution": "A convolution, forward and backward",
-    "attention": "That back end of torch's attention alone, forward and backward",
+    "attention": "That back end of torch's attention alone, on several kinds of call, forward and backward",
     "bitsandbytes": "A quantized layer, forward and backward",
     "compile": "A function under torch.compile",
     "training": "A few steps of a small transformer under bf16 autocast",

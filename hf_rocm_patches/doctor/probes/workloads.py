@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from hf_rocm_patches.doctor.probes.attention import attention
 from hf_rocm_patches.doctor.probes.comparison import TOLERANCES, compare, compare_both_ways
 from hf_rocm_patches.doctor.probes.results import ALL_REDUCE, Unsupported, Wrong
 from hf_rocm_patches.hardware import Fp8, device_architecture
 
 _DTYPES = {"fp64": torch.float64, "fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-_BACKENDS = {"math": "MATH", "flash": "FLASH_ATTENTION", "efficient": "EFFICIENT_ATTENTION", "cudnn": "CUDNN_ATTENTION"}
 # torch's own words for what it does not offer here, by kind of probe.
 _REFUSALS = {
     "matmul": r"not implemented for '|_scaled_mm is only supported|Float8_\w+ is only supported",
@@ -95,28 +95,6 @@ def _convolution(device: str, dimensions: str) -> None:
         compare_both_ways(convolve, convolve, [torch.randn(shape) for shape in shapes], device, dtype)
 
 
-def _attention(device: str, backend: str) -> None:
-    from torch.nn.attention import SDPBackend, sdpa_kernel
-
-    def reference(query: Any, key: Any, value: Any) -> Any:
-        future = torch.ones(query.shape[-2], key.shape[-2], dtype=torch.bool).triu(1)
-        scores = torch.einsum("bhqd,bhkd->bhqk", query, key) / query.shape[-1] ** 0.5
-        return torch.einsum("bhqk,bhkd->bhqd", scores.masked_fill(future, -torch.inf).softmax(-1), value)
-
-    attend = functools.partial(functional.scaled_dot_product_attention, is_causal=True)
-    dtypes, refused = (torch.float16, torch.bfloat16), 0
-    for dtype in dtypes:
-        try:
-            with sdpa_kernel(getattr(SDPBackend, _BACKENDS[backend])):
-                compare_both_ways(attend, reference, [torch.randn(2, 4, 128, 64) for _ in range(3)], device, dtype)
-        except RuntimeError as error:
-            if not re.search("No available kernel|No viable backend", str(error)):
-                raise
-            refused += 1
-    if refused == len(dtypes):
-        raise Unsupported("torch does not offer this back end here")
-
-
 def _bitsandbytes(device: str, bits: str) -> None:
     if importlib.util.find_spec("bitsandbytes") is None:
         raise Unsupported("bitsandbytes is not installed")
@@ -193,7 +171,7 @@ _WORKLOADS: dict[str, Callable[..., None]] = {
     "allocation": _allocation,
     "matmul": _matmul,
     "convolution": _convolution,
-    "attention": _attention,
+    "attention": attention,
     "bitsandbytes": _bitsandbytes,
     "compile": _compile,
     "training": _training,
