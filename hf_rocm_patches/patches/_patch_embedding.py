@@ -34,7 +34,7 @@ class _ConvForward:
     def __call__(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         layer, tensors = self._layer, [input, weight] if bias is None else [input, weight, bias]
         # What is traced or exported runs elsewhere too, and must be the same as without this package.
-        is_concerned = not (torch.jit.is_tracing() or is_exporting()) and _are_plain_gpu_tensors(tensors)
+        is_concerned = not (torch.jit.is_tracing() or is_exporting()) and are_plain_gpu_tensors(tensors)
         is_product = is_concerned and _tiles_its_input(layer) and _shapes_fit(layer, input, weight, bias)
         if is_product and _may_replace(type(layer), self._patch_id):
             return _matrix_product(input, weight, bias)
@@ -73,7 +73,7 @@ def _tiles_its_input(layer: nn.Conv3d) -> bool:
     return unpadded and layer.stride == layer.kernel_size and layer.dilation == (1, 1, 1) and layer.groups == 1
 
 
-def _are_plain_gpu_tensors(tensors: list[Tensor]) -> bool:
+def are_plain_gpu_tensors(tensors: list[Tensor]) -> bool:
     """Of one device and dtype. Sharded and quantized tensors have rules of their own for each operator."""
     if not all(isinstance(tensor, Tensor) and _is_on_gpu(tensor) and _is_dense_float(tensor) for tensor in tensors):
         return False

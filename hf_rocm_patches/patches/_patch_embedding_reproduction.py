@@ -1,4 +1,4 @@
-"""Whether a tiny Qwen2-VL hands its patch embedding to the GPU's convolution library."""
+"""Which convolutions a layer, such as a tiny Qwen2-VL's patch embedding, hands to the GPU's library."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,8 +30,8 @@ def tiny_qwen2_vl(*, real_width: bool = False) -> Any:
 
 
 @contextmanager
-def convolutions() -> Iterator[list[str]]:
-    """The shapes of those that run inside the block, forward and backward."""
+def convolutions() -> Iterator[list[tuple[int, ...]]]:
+    """The shape of the input of each of those that run inside the block, forward and backward."""
     from torch.utils._python_dispatch import TorchDispatchMode
 
     seen = []
@@ -39,33 +39,40 @@ def convolutions() -> Iterator[list[str]]:
     class Watch(TorchDispatchMode):
         def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             if "conv" in operator.__name__:
-                seen.append(f"{tuple(args[0].shape)} by {tuple(args[1].shape)}")
+                seen.append(tuple(args[0].shape))
             return operator(*args, **kwargs or {})
 
     with Watch():
         yield seen
 
 
+def run_on_gpu(layer: Any, *inputs: Any, is_real: bool) -> tuple[list[tuple[int, ...]], bool]:
+    """Its convolutions, and whether its output is the CPU's. Only a real GPU gives values to compare."""
+    import torch
+
+    with torch.no_grad():
+        expected = layer(*inputs)
+        if is_real:
+            claim_gpu()
+            layer, inputs = layer.to("cuda", torch.bfloat16), tuple(it.to("cuda", torch.bfloat16) for it in inputs)
+            with suspect_step("the convolution"), convolutions() as seen:
+                output = layer(*inputs)
+        else:
+            with pretend_gpu_tensors(), convolutions() as seen:
+                weights = {name: torch.empty(it.shape, device="cuda") for name, it in layer.named_parameters()}
+                inputs = tuple(torch.empty(it.shape, device="cuda") for it in inputs)
+                output = torch.func.functional_call(layer, weights, inputs)
+    return seen, output.shape == expected.shape and (not is_real or relative_error(output, expected) < 0.02)
+
+
 def embed_without_convolution(embedding: Any, *, on_real_gpu: bool) -> str:
     import torch
 
-    pixels = torch.randn(1024, PATCH_VALUES)
-    with torch.no_grad():
-        expected = embedding(pixels)
-        if on_real_gpu:
-            claim_gpu()
-            embedding, pixels = embedding.to("cuda", torch.bfloat16), pixels.cuda()
-            with suspect_step("the patch embedding"), convolutions() as seen:
-                output = embedding(pixels)
-        else:
-            with pretend_gpu_tensors(), convolutions() as seen:
-                weights = {name: torch.empty(it.shape, device="cuda") for name, it in embedding.named_parameters()}
-                output = torch.func.functional_call(embedding, weights, torch.empty(pixels.shape, device="cuda"))
-    is_wrong = output.shape != expected.shape or (on_real_gpu and not relative_error(output, expected) < 0.02)
-    if seen and is_wrong and on_real_gpu:
+    seen, is_right = run_on_gpu(embedding, torch.randn(1024, PATCH_VALUES), is_real=on_real_gpu)
+    if seen and not is_right and on_real_gpu:
         raise BugReproduced(f"MIOpen's convolution of {seen[0]} does not give the CPU's output", observed="failure")
     if seen:  # Even where it did not crash: one call cannot show whether it crawls, or crashes at another size.
         raise BugReproduced(f"MIOpen is given a convolution of {seen[0]}")
-    if is_wrong:
+    if not is_right:
         raise AssertionError("the output is not the CPU's")
     return "the patch embedding ran with no convolution" + (", and gave the CPU's output" if on_real_gpu else "")
