@@ -124,6 +124,21 @@ def test_the_whole_model_trains_as_one_graph_under_autocast(python):
     python.call(check)
 
 
+def test_an_edited_function_is_compiled_in_place_of_our_operator():
+    def check():
+        from transformers.integrations import moe
+
+        stock, operators = moe._grouped_mm, set()
+        moe._grouped_mm = lambda *args, **kwargs: stock(*args, **kwargs).cos()
+        hf_rocm_patches.apply(PATCH.id)
+        machines.fake_machine_for_compiling(*OLD_TORCH, **BANDWIDTH)
+        experts, arguments = machines.experts_of(tiny_qwen3_moe())
+        machines.compiled(experts, operators)(*arguments)
+        assert "cos" in operators and "hf_rocm_patches" not in str(operators)
+
+    interpreter(preload=("tests.support.moe:preload",), HF_ROCM_PATCHES=0).call(check)
+
+
 def test_a_healthy_build_compiles_to_the_graph_of_stock():
     def check():
         import torch
