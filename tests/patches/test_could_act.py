@@ -22,6 +22,7 @@ WITHOUT_FP8 = {"fp8-capability", "diffusers-fp8", "torchtitan-fp8"}
 MOE = {"moe-eager-experts", "moe-grouped-mm"}
 ANY_GPU = {"bnb-tied-fp32", "notebook-spawn", "tp-replicated-parameter", "conv3d-patch-embedding", "conv3d-lora"}
 ON_RDNA4 = {"torchtitan-fp8", "unsloth-gemma3-rdna", "torchao-fp8-rdna4", "lora-gradients-rdna4"}
+ANY_GPU |= {"conv3d-wan-vae"}
 BY_CAPABILITY = {"gfx9": {"deepgemm-gate", "trl-hopper"}, "gfx11": {"diffusers-nvfp4"}, "gfx12": {"diffusers-nvfp4"}}
 BEFORE_HIP_STARTS = {"sibling-chip", "rdna4-allocator", "gfx90a-scratch", "saved-fixes"}
 BEFORE_HIP_STARTS |= {"gpu-check", "cpu-fallback", "crash-stack"}
