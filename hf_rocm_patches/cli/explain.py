@@ -11,6 +11,7 @@ from hf_rocm_patches.engine import Patch
 from hf_rocm_patches.engine.registry import registry
 from hf_rocm_patches.explain.causes import Explanation, explain_logs
 from hf_rocm_patches.explain.first_failure import FirstFailure
+from hf_rocm_patches.explain.logs.endings import Kind
 from hf_rocm_patches.explain.match import Match
 from hf_rocm_patches.problems import Weight
 
@@ -91,10 +92,11 @@ def _report_failure(first: FirstFailure, files: Sequence[str]) -> None:
     rank, task = f"rank {ending.rank}", f"task {ending.task}"
     names = [name for name, number in ((rank, ending.rank), (task, ending.task)) if number is not None]
     who = ("{} (Slurm's {})" if names[1:] else "{}").format(*names or ["a process"])
-    what = _WHAT_HAPPENED[first.how].format(ending.detail)
-    say(f"First failure: {who}{f' on {ending.host}' if ending.host else ''} {what}", style="bold")
+    what = "was lost with its node." if ending.kind is Kind.NODE_FAILED else _WHAT_HAPPENED[first.how]
+    where = f" on {ending.host}" if ending.host else ""
+    say(f"First failure: {who}{where} {what.format(ending.detail)}", style="bold")
     say_lines("File", *([ending.file] if files[1:] else []))
-    say_lines(f"Line {ending.line_number}", ending.line)
+    say_lines(f"Line {ending.line_number}", ending.line.strip())
     say_lines("It was in", *first.stack)
     say()
 

@@ -1,9 +1,10 @@
 """Which process of a job failed first, and how. The others mostly only wait for it, and are then ended."""
 
+import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from hf_rocm_patches.explain.logs.endings import Ending, Kind
+from hf_rocm_patches.explain.logs.endings import SRUN, Ending, Kind
 from hf_rocm_patches.explain.logs.roster import Roster
 
 How = Literal["exception", "signal", "out-of-memory", "absent", "timeout"]
@@ -11,7 +12,7 @@ _HOW: dict[Kind, How] = {
     **dict.fromkeys((Kind.RAISED, Kind.LOGGED, Kind.LOST_PEER), "exception"),
     **dict.fromkeys((Kind.CRASHED, Kind.STOPPED, Kind.TERMINATED), "signal"),
     Kind.OUT_OF_MEMORY: "out-of-memory",
-    Kind.MISSED: "absent",
+    **dict.fromkeys((Kind.MISSED, Kind.NODE_FAILED), "absent"),
     Kind.TIMED_OUT: "timeout",
 }
 # What a launcher says of a process that has ended so.
@@ -27,7 +28,7 @@ class FirstFailure(NamedTuple):
     ending: Ending
     how: How | None
     """None where the log has only its exit status."""
-    stack: list[str]
+    stack: Sequence[str]
     """Its innermost frames, where faulthandler printed them."""
 
     @property
@@ -38,7 +39,8 @@ class FirstFailure(NamedTuple):
 def first_failure(roster: Roster, files: Sequence[str]) -> FirstFailure | None:
     numbers = {file: number for number, file in enumerate(files)}
     endings = sorted(roster.endings.values(), key=lambda it: (numbers[it.file], it.offset))
-    tasks_are_ranks = _tasks_are_ranks(roster)
+    tasks_are_ranks, owners = _tasks_are_ranks(roster), _owners(roster, files)
+    endings = [it._replace(rank=_either(it.rank, owners.get(it.file))) for it in endings]
     if tasks_are_ranks:
         endings = [it._replace(rank=_either(it.rank, it.task), task=_either(it.task, it.rank)) for it in endings]
     waiting = [it for it in endings if it.kind in _WAITING]
@@ -59,9 +61,8 @@ def first_failure(roster: Roster, files: Sequence[str]) -> FirstFailure | None:
     task = _either(first.task, first.rank) if tasks_are_ranks else first.task
     first = first._replace(task=task, host=first.host or (None if task is None else roster.hosts.get(task)))
     is_launcher_s_error = first.kind is Kind.TERMINATED and not first.detail
-    return FirstFailure(
-        first, "exception" if is_launcher_s_error else _HOW.get(first.kind), _stack(first, roster, tasks_are_ranks)
-    )
+    how = "exception" if is_launcher_s_error else _HOW.get(first.kind)
+    return FirstFailure(first, how, _stack(first, endings, roster, tasks_are_ranks, owners))
 
 
 def _follows(ending: Ending, waiting: Ending | None) -> bool:
@@ -80,6 +81,14 @@ def _tasks_are_ranks(roster: Roster) -> bool:
     return any(task for task, _ in both) or (last_task == last_rank > 0 and not roster.has_launcher)
 
 
+def _owners(roster: Roster, files: Sequence[str]) -> dict[str, int]:
+    """Each file's rank, where the last number in a file's path is the only rank in it wherever that shows."""
+    named = {file: int(numbers[-1]) for file in files if (numbers := re.findall(r"[0-9]+", file))}
+    shown = {file: ranks - {None} for file, ranks in roster.ranks_in.items() if file in named and ranks - {None}}
+    agree = len(shown) > 1 and all(ranks == {named[file]} for file, ranks in shown.items())
+    return named if agree and len(set(named.values())) == len(named) else {}
+
+
 def _size(roster: Roster, tasks_are_ranks: bool) -> int:
     numbers = (_either(rank, task) if tasks_are_ranks else rank for task, rank in roster.pairs)
     return max([roster.stated_size, *(number + 1 for number in numbers if number is not None)])
@@ -89,9 +98,15 @@ def _of_its_own(suspects: list[Ending], waiting: list[Ending]) -> Ending | None:
     """The first that is no result of another's failure."""
     firsts = {(it.kind, it.file): it.offset for it in reversed(waiting)}
     for ending in suspects:
-        before = {kind for (kind, file), offset in firsts.items() if file != ending.file or offset < ending.offset}
         is_known = ending.rank is not None
-        if ending.kind in (Kind.CRASHED, Kind.OUT_OF_MEMORY):
+        # A rank's or a node's own file would show that it had waited. srun's file would not.
+        counts_elsewhere = not is_known or bool(SRUN.search(ending.line))
+        before = {
+            kind
+            for (kind, file), offset in firsts.items()
+            if (offset < ending.offset if file == ending.file else counts_elsewhere)
+        }
+        if ending.kind in (Kind.CRASHED, Kind.OUT_OF_MEMORY, Kind.NODE_FAILED):
             return ending
         if ending.kind is Kind.RAISED and (is_known or (Kind.TIMED_OUT, ending.file) not in firsts or not before):
             return ending
@@ -131,15 +146,22 @@ def _node(ending: Ending) -> str:
     return (ending.host or "").partition(".")[0]
 
 
-def _stack(first: Ending, roster: Roster, tasks_are_ranks: bool) -> list[str]:
-    """A stack that does not say whose it is belongs to a crash, if it is the first."""
-    for (file, task, rank), frames in roster.stacks.items():
-        if (whose := _either(rank, task) if tasks_are_ranks else rank) is not None:
+def _stack(
+    first: Ending, endings: list[Ending], roster: Roster, tasks_are_ranks: bool, owners: dict[str, int]
+) -> Sequence[str]:
+    """Of nameless stacks, a crash has the first. A hung rank has the odd one among those that torchrun ended."""
+    ended_in = {(it.file, it.task) for it in endings if it.kind is Kind.TERMINATED and it.rank == first.rank}
+    for (file, task, rank), stacks in roster.stacks.items():
+        whose = _either(rank, _either(task if tasks_are_ranks else None, owners.get(file)))
+        if whose is not None:
             if whose == first.rank:
-                return frames
+                return stacks[0]
         elif "Fatal Python error" in first.line and file == first.file and task in (None, first.task):
-            return frames
-    return []
+            return stacks[0]
+        elif first.kind is Kind.MISSED and (file, task) in ended_in:
+            odd = [stack for stack in stacks if stacks.count(stack) == 1]
+            return odd[0] if len(odd) == 1 else ()
+    return ()
 
 
 def _either(number: int | None, other: int | None) -> int | None:

@@ -92,7 +92,7 @@ def test_one_of_16_tasks_fails_and_the_others_time_out(lines, host, how, words, 
 def test_a_silent_rank_that_slurm_ends_was_absent_and_its_stack_says_where():
     log = [*timeouts(), *ABORTS, "srun: Terminating StepId=7.0", *label(11, STACK), srun(11, "Killed")]
     assert first(log) == (11, HOST, "absent")
-    assert explained(log).first_failure.stack == ["/app/data.py:8 in fetch"]
+    assert explained(log).first_failure.stack == ("/app/data.py:8 in fetch",)
 
 
 @pytest.mark.parametrize("ranks", [range(16), range(15), OTHERS[1:], [0, 1, 2]])
@@ -150,6 +150,16 @@ def test_a_task_is_no_rank_where_nothing_shows_that():
     ("log", "expected"),
     [
         (KEY_ERROR, (None, None, "exception")),
+        *(
+            ([KEY_ERROR[0], start, *KEY_ERROR[3:]], (None, None, "exception"))
+            for start in (
+                '  File "/venv/bin/llamafactory-cli", line 8, in <module>',
+                '  File "<frozen runpy>", line 198, in _run_module_as_main',
+            )
+        ),
+        (['  File "/app/train.py", line 3', "    x = (", "SyntaxError: never closed"], (None, None, "exception")),
+        (["[launch.py:325:sigkill_handler] ['python'] exits with return code = -9"], (None, None, "signal")),
+        (["subprocess.CalledProcessError: Command 'python' died with <Signals.SIGKILL: 9>."], (None, None, "signal")),
         (["job.sh: line 9:  4242 Killed                  python train.py"], (None, None, "signal")),
         (["mpirun noticed that process rank 3 with PID 0 on node n2 exited on signal 11 (Seg"], (3, "n2", "signal")),
         (
@@ -184,10 +194,75 @@ def test_1024_ranks_in_many_blocks_among_errors_that_were_caught(monkeypatch):
     assert explained(log).first_failure.ending.line_number == len(noise) + len(KEY_ERROR)
 
 
-@pytest.mark.parametrize(("fault", "how"), [("{}['labels']", "exception"), ("ctypes.string_at(0)", "signal")])
+def test_what_follows_a_progress_bar_keeps_its_label():
+    log = [f" 0: \r 10%|#  | 1/10\r 20%|## | 2/10{SEGFAULT[0]}", *label(0, SEGFAULT[1:]), *timeouts(range(1, 16))]
+    assert first(log) == (0, None, "signal")
+
+
+def test_a_time_before_every_line_changes_nothing():
+    log = [*hooked(11, KEY_ERROR), *summary(11, 1)]
+    assert first([f"2026-01-01T10:00:00.{n:03}Z {line}" for n, line in enumerate(log)]) == (11, HOST, "exception")
+
+
+def test_a_rank_that_was_only_late_is_not_blamed_for_the_time_limit():
+    limit = "error: *** STEP 7.0 ON n1 CANCELLED AT 2026-01-01 DUE TO TIME LIMIT ***"
+    assert first([NOT_COME, " 0: \r 10%|#  | 1/10", limit]) == (None, None, "timeout")
+    assert first([NOT_COME, " 0: \rLoading checkpoint shards: 10%|#  | 1/10", limit]) == (11, None, "absent")
+
+
+@pytest.mark.parametrize(("why", "how"), [(" DUE TO TIME LIMIT", "timeout"), (" DUE TO PREEMPTION", "signal")])
+def test_a_rank_that_complains_of_slurm_s_signal_is_not_blamed(why, how):
+    complaint = traceback("RuntimeError: DataLoader worker (pid 5) is killed by signal: Terminated.").splitlines()
+    assert first([f"*** STEP 7.0 ON n1 CANCELLED AT 2026-01-01{why} ***", *hooked(3, complaint)]) == (None, None, how)
+
+
+def test_a_node_that_fails_is_named_and_its_network_is_not_blamed():
+    log = [ROCM, f"srun: error: Node failure on {HOST}", *timeouts(range(8)), *ABORTS]
+    assert first(log) == (None, HOST, "absent") and explained(log).matches == []
+
+
+@pytest.mark.parametrize(
+    "error", ["ConnectionResetError: [Errno 104] Connection reset by peer", "subprocess.CalledProcessError: gcc"]
+)
+def test_a_rank_s_own_error_may_look_like_a_peer_s_or_a_launcher_s(error):
+    log = [ROCM, *label(11, hooked(11, traceback(error).splitlines())), *timeouts(), *ABORTS]
+    assert first(log) == (11, None, "exception") and explained(log).matches == []
+
+
+def test_a_traceback_from_the_top_was_only_logged_where_training_goes_on():
+    went_on = [*label(3, KEY_ERROR), " 0: {'loss': 2.5}"]
+    assert first(went_on) is None
+    assert first([*went_on, srun(11, "Segmentation fault"), *timeouts()]) == (11, HOST, "signal")
+    assert first([*went_on, srun(3, "Exited with exit code 1"), *timeouts([0, 1])]) == (3, HOST, "exception")
+
+
+@pytest.mark.parametrize("death", [SEGFAULT, ["Fatal Python error: Aborted", *STACK]])
+def test_a_file_is_a_rank_s_where_the_other_files_names_show_that(death):
+    waited = [[line[4:] for line in timeouts([rank])] for rank in (0, 1, 3)]
+    logs = waited[0], waited[1], death, waited[2]
+    assert first(*logs) == (2, None, "signal") and explained(*logs).first_failure.stack
+    assert first(waited[2], waited[0], SEGFAULT) == (None, None, "signal")
+
+
+@pytest.mark.parametrize("status", [-6, -9])
+def test_each_node_may_have_its_own_file(status):
+    assert first(timeouts(range(8), per_task=8), summary(11, status)) == (11, HOST, "signal")
+
+
+def test_a_hung_rank_has_the_odd_one_of_the_stacks_that_torchrun_s_signal_brings():
+    waits = [STACK[0], '  File "/app/train.py", line 9 in step']
+    log = [*(line[4:] for line in timeouts([0, 2, 3])), *waits, *STACK, *waits, *summary(1, -15)]
+    assert explained(log).first_failure.stack == ("/app/data.py:8 in fetch",)
+    assert not explained([*log, *STACK]).first_failure.stack
+
+
+@pytest.mark.parametrize(
+    ("fault", "how"),
+    [("{}['labels']", "exception"), ("ctypes.string_at(0)", "signal"), ("signal.raise_signal(9)", "signal")],
+)
 def test_a_real_torchrun(tmp_path, fault, how):
     script = f"""
-        import ctypes, faulthandler, torch, torch.distributed as distributed
+        import ctypes, faulthandler, signal, torch, torch.distributed as distributed
         faulthandler.enable()
         distributed.init_process_group("gloo")
         distributed.barrier()

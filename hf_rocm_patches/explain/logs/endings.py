@@ -17,6 +17,7 @@ class Kind(enum.Enum):
     TERMINATED = "ended by its launcher, or the launcher's own error"
     TIMED_OUT = "waited in vain for other ranks, or reached the job's time limit"
     LOST_PEER = "found that another rank had gone"
+    NODE_FAILED = "Slurm lost its node"
     MISSED = "another rank says that it has not come"
 
 
@@ -57,29 +58,30 @@ _SIGNALS = {
     15: ("SIGTERM", "Terminated", Kind.TERMINATED),
 }
 _SIGNAL_WORDS = "|".join(words for _, words, _ in _SIGNALS.values())
-# As faulthandler, a shell and multiprocessing word them.
+# As faulthandler, a shell, multiprocessing and subprocess word them.
 _SIGNAL = re.compile(
     rf"(?:Fatal Python error: |^|: line \d+: +\d+ )({_SIGNAL_WORDS})(?:$| +\(core dumped\)|  )"
-    r"|Exception: process \d+ terminated with signal (SIG\w+)"
+    r"|(?:Exception: process \d+ terminated with signal |died with <Signals\.)(SIG\w+)"
 )
 _MPI = re.compile(
     r"process rank (?P<rank>[0-9]{1,6}) with PID \d+ on node (?P<host>\S+) exited on signal (?P<signal>[0-9]{1,2})\b"
 )
-_EXIT_CODE = re.compile(r"(?:failed \(exitcode|^ *exitcode +): (-?[0-9]{1,10})\b")
+_EXIT_CODE = re.compile(r"(?:failed \(exitcode|^ *exitcode +|exits with return code) ?[:=] (-?[0-9]{1,10})\b")
 _TIMED_OUT = re.compile(
     r"Watchdog caught collective operation timeout|watchdog got stuck|Timed out waiting \d+ms for"
     r"|(?:Dist|Rendezvous)\w*Error: .*[Tt]ime(?:d )?out|RendezvousTimeoutError|CANCELLED AT .* DUE TO TIME LIMIT"
 )
 _LOST_PEER = re.compile(
-    r"(?:closed|reset) by peer|ncclRemoteError|remote process exited|communicator was aborted|unhandled system error"
-    r"|Dist(?:Network|Store)Error|Rendezvous\w+Error|gloo/transport"
+    r"(?:Runtime|Dist\w*)Error: .*(?:closed|reset) by peer|ncclRemoteError|remote process exited|gloo/transport"
+    r"|communicator was aborted|unhandled system error|Dist(?:Network|Store)Error|Rendezvous\w+Error"
 )
+# As Slurm says it, and as torchrun and a DataLoader then complain of it.
+_CANCELLED = re.compile(r" CANCELLED AT |SignalException: .* signal: 15|is killed by signal: Terminated")
+_NO_MEMORY = re.compile(r"MemoryError|(?:HIP|CUDA)(?: error:)? out of memory")
 _MISSED = re.compile(r"hf_rocm_patches: .* seconds, ranks? ([0-9]{1,6})\b.* ha(?:s|ve) not come")
 _EXCEPTION = re.compile(r"(?:^|\s)((?:\w+\.)*\w*(?:Error|Exception))(?:: |:?$)")
 _ANY_NAME = re.compile(r"((?:\w+\.)*[A-Z]\w+)(?:: |$)")
-_OF_A_LAUNCHER = re.compile(
-    r"ChildFailed|CalledProcess|SignalException|Process(?:Raised|Exited)|KeyboardInterrupt|Actor|EngineDead"
-)
+_OF_A_LAUNCHER = re.compile(r"ChildFailed|CalledProcess|SignalException|Process(?:Raised|Exited)|Actor|EngineDead")
 _ENTRY_POINTS = ("<module>", "_run_module_as_main")
 
 
@@ -100,6 +102,8 @@ def ending_in(line: str, above: str) -> Ending | None:
     if srun := SRUN.search(line):
         host = None if re.search(r"[\[,]|^Unknown$", srun["host"]) else srun["host"]
         return _in_srun_s_words(srun["how"])._replace(task=_number(srun["tasks"]), host=host)
+    if node := re.search(r"srun: error: Node failure on (\S+)", line):
+        return Ending(Kind.NODE_FAILED, host=node[1])
     if mpi := _MPI.search(line):
         return _with_status(-int(mpi["signal"]))._replace(rank=int(mpi["rank"]), host=mpi["host"])
     if re.search(r"error: Detected [1-9]\d* oom.kill event", line):  # Its label is that of the node's first task.
@@ -110,6 +114,8 @@ def ending_in(line: str, above: str) -> Ending | None:
         in_group = re.search(r"\[Rank ([0-9]{1,6})\]", line)
         rank = int(in_group[1]) if rank is None and in_group else rank
         return Ending(Kind.TIMED_OUT, rank, None if "TIME LIMIT" in line else task)
+    if _CANCELLED.search(line):
+        return _with_signal("SIGTERM")
     if status := _EXIT_CODE.search(words):
         ending = _in_torchrun_s_summary(_with_status(int(status[1])), prefix, above, words)
     elif signal := _SIGNAL.search(words):
@@ -127,25 +133,24 @@ def _kind_of_exception(words: str, is_from_hook: bool, text: str) -> Kind | None
     """torch.distributed's excepthook adds the rank, so what has that was not caught."""
     if not (name := _ANY_NAME.match(words) or _EXCEPTION.search(words)) or words.startswith((" ", "Traceback")):
         return None
-    if _OF_A_LAUNCHER.search(name[1]):
+    if name[1] == "KeyboardInterrupt" or (_OF_A_LAUNCHER.search(name[1]) and not is_from_hook):
         return Kind.TERMINATED
     frames = frames_above(text)
     if not (frames or (is_from_hook and _EXCEPTION.match(words))):
         return None
     # A traceback that is only logged starts where it was caught, which is seldom the script's top level.
-    from_the_top = any(it.function in _ENTRY_POINTS and not it.is_installed for it in frames[:1])
+    entry_points = ("", *_ENTRY_POINTS) if name[1] in ("SyntaxError", "IndentationError") else _ENTRY_POINTS
+    from_the_top = any(it.function in entry_points and not it.is_installed for it in frames[:1])
     if not (from_the_top or (is_from_hook and not name.start())):
         return Kind.LOGGED
     if _LOST_PEER.search(words):
         return Kind.LOST_PEER
-    return (
-        Kind.OUT_OF_MEMORY if re.search(r"MemoryError|(?:HIP|CUDA)(?: error:)? out of memory", words) else Kind.RAISED
-    )
+    return Kind.OUT_OF_MEMORY if _NO_MEMORY.search(words) else Kind.RAISED
 
 
 def _in_torchrun_s_summary(ending: Ending, prefix: str, above: str, words: str) -> Ending:
     """The host and the rank stand on the two lines before the status. Only the root cause was killed by another."""
-    lines = [line for line in above.split("\n") if line.startswith(prefix)][-5:]
+    lines = [line for line in above.splitlines() if line.startswith(prefix)][-5:]
     entry = re.search(r"host +: (\S+)\s*\n.*rank +: ([0-9]{1,6}) ", "\n".join(lines[-3:]))
     if words.lstrip().startswith("exitcode") and entry:
         ending = ending._replace(host=entry[1], rank=int(entry[2]))
@@ -164,11 +169,7 @@ def _with_status(status: int) -> Ending:
     """A shell between the launcher and the process turns a signal into a status above 128."""
     if (number := -status if status < 0 else status - 128) in _SIGNALS:
         return _with_signal(_SIGNALS[number][0])
-    return (
-        Ending(Kind.STOPPED, detail=f"signal {number}")
-        if status < 0
-        else Ending(Kind.EXITED, detail=f"status {status}")
-    )
+    return _with_signal(f"signal {number}") if status < 0 else Ending(Kind.EXITED, detail=f"status {status}")
 
 
 def _with_signal(words: str) -> Ending:

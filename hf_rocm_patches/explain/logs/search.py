@@ -63,13 +63,19 @@ def search_log(
             if counts[pattern] >= _MOST_COUNTED or len(found.sightings.get(pattern, ())) >= _MOST_KEPT:
                 messages.remove(pattern)
         for pattern in [pattern for pattern in signs if block.may_match(pattern.needs)]:
-            if captured := pattern.regex.findall(pattern.text_in(block)):
+            if captured := _captured(pattern, pattern.text_in(block)):
                 values = found.signs.setdefault(pattern, set())
-                values.update(itertools.islice(dict.fromkeys(captured), _MOST_KEPT))
+                values.update(captured)
                 if not pattern.regex.groups or len(values) >= _MOST_KEPT:
                     signs.remove(pattern)
         earlier, offset = (earlier + block.text[-REACH:])[-REACH:], offset + len(text)
     return found
+
+
+def _captured(sign: Pattern, text: str) -> list[str]:
+    if sign.regex.groups:
+        return list(dict.fromkeys(sign.regex.findall(text)))[:_MOST_KEPT]
+    return [found[0]] if (found := sign.regex.search(text)) else []
 
 
 def _starts(pattern: Pattern, text: str) -> Iterator[int]:

@@ -12,6 +12,7 @@ _LONGEST_MESSAGE = 1 << 13
 _TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([0-9A-B])")
 # With the lines to paste, which stand bare between a line that ends in a colon and the hint's next.
 _HINT = re.compile(rf"{HINT_PREFIX}[^\r\n]*(?:(?<=:)(?:\n.*){{1,4}}?(?=\n.*{HINT_PREFIX}))?")
+_TIME = re.compile(r"^\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[\d.+:Z]+\]?(?: |$)", re.MULTILINE)
 _BASE64 = re.compile(r"(?<![ A-Za-z0-9+/])[A-Za-z0-9+/]{76,}")
 
 
@@ -44,5 +45,8 @@ def _plain(block: str) -> str:
     text = (text.replace("\r\n", "\n") if "\r" in text else text).replace("\xa0", " ")
     if text.count(" ") * 64 < len(text) and len(text) > _LONGEST_MESSAGE:  # Encoded data spells every short sign.
         text = _BASE64.sub("...", text)
+    if _TIME.match(text):  # Docker and Kubernetes can put it before every line, and so before the rank.
+        bare, stamps = _TIME.subn("", text)
+        text = bare if stamps >= text.count("\n") > 1 else text
     # Our advice names releases, GPUs and variables that the job did not have.
     return _HINT.sub(lambda hint: HINT_PREFIX + "\n" * hint[0].count("\n"), text)

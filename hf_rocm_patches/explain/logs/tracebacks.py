@@ -9,8 +9,9 @@ _MOST_LINES_BETWEEN = 40
 # Slurm's --label, torchrun, mpirun and Ray.
 _RANK_PREFIX = re.compile(r"\s*(?:\d+: |\[[\w,]+\](?:<\w+>)?: ?|\([^()]*pid=\d+[^()]*\) )+")
 _FRAME = re.compile(r"""\.py(?:\\?", line \d+|:\d+(?=,? in |\s*│?$|: in ))(?:[,:]? in ([\w<>.]+))?""")
+_START_UP = re.compile(r'File "(?:<frozen runpy>|.*/bin/[\w-]+)", line \d+, in (\S+)')
 _BOUNDARY = re.compile(r"Traceback \(most recent call last\)|(?:^|\s)[\w.]*(?:Error|Exception): ")
-_PYTHON_S_OWN = re.compile(r"/(?:lib/python[\d.]+|Lib)/\w+$")
+_PYTHON_S_OWN = re.compile(r"^$|/(?:lib/python[\d.]+|Lib)/\w+$")
 _OPEN_STRING = r"""\s*f?\\?["'][^"']*$"""
 _SOURCE = re.compile(
     rf"(?:\braise [\w.]+\(|\bwarn\w*\(|\bassert .*,|\s\s\s\s(?=f?[\"'])){_OPEN_STRING}"
@@ -20,7 +21,7 @@ _SOURCE = re.compile(
 
 class Frame(NamedTuple):
     path: str
-    """With forward slashes, without `.py`, and with whatever stood before it on its line."""
+    """With forward slashes, without `.py`, and with whatever stood before it on its line. Empty for a command."""
     function: str
 
     def is_in(self, module: str) -> bool:
@@ -39,14 +40,17 @@ class Frame(NamedTuple):
 def frames_above(text: str) -> tuple[Frame, ...]:
     """The frames of the traceback that ends at the last line of `text`, the outermost first."""
     *lines, last = text.split("\n")
-    if prefix := _RANK_PREFIX.match(last):  # Other ranks' lines may stand between this one's.
-        lines = [line for line in lines if line.lstrip().startswith(prefix[0].strip())]
+    prefix = found[0].strip() if (found := _RANK_PREFIX.match(last)) else ""
     frames, distance = [], 0
     for line in reversed(lines):
+        if not line.lstrip().startswith(prefix):  # Other ranks' lines may stand between this one's.
+            continue
         distance += 1
         if found := _FRAME.search(line):
             frames.append(Frame(re.sub(r"\\+", "/", line[: found.start()]), found[1] or ""))
             distance = 0
+        elif found := _START_UP.search(line):
+            frames.append(Frame("", found[1]))
         elif distance > _MOST_LINES_BETWEEN or (_BOUNDARY.search(line) and not _is_code(line)):
             break
     return tuple(reversed(frames))
