@@ -20,7 +20,7 @@ from hf_rocm_patches.doctor.verdict import check_count, verdict_of
 from hf_rocm_patches.hardware.capture import write_capture
 from hf_rocm_patches.hardware.sysroot import SYSROOT
 from hf_rocm_patches.hardware.system import is_capture
-from hf_rocm_patches.problems import Finding, Setup
+from hf_rocm_patches.problems import Finding, Remedy, Setup
 
 _STYLES = {"error": "red", "warning": "yellow", "info": None}
 
@@ -33,11 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--probe", action="store_true", help="run small workloads on each GPU, and try remedies on those that fail"
     )
     parser.add_argument(
-        "--time-limit",
-        type=_seconds,
-        default=TIME_LIMIT,
-        metavar="SECONDS",
-        help="per probe (default: %(default)g)",
+        "--time-limit", type=_seconds, default=TIME_LIMIT, metavar="SECONDS", help="per probe (default: %(default)g)"
     )
     parser.add_argument(
         "--report", type=Path, metavar="FILE", help="write Markdown for a bug report, without names, homes or tokens"
@@ -118,7 +114,10 @@ def main(options: argparse.Namespace) -> int:
 
 def _report(options: argparse.Namespace, findings: list[Finding], probes: list[ProbeResult] | None) -> None:
     if options.report:
-        _write(options.report, as_text(report_text(findings, probes)))
+        try:
+            options.report.write_text(as_text(report_text(findings, probes)), encoding="utf-8")
+        except OSError as error:
+            raise argparse.ArgumentError(None, f"cannot write {options.report}: {error.strerror}") from error
         say(f"Wrote {options.report}. Read it before you publish it.", stderr=options.json)
 
 
@@ -143,13 +142,6 @@ def _check_writable(file: Path) -> None:
         raise argparse.ArgumentError(None, f"cannot write {file}: it is a folder, read-only, or in no folder")
 
 
-def _write(file: Path, text: str) -> None:
-    try:
-        file.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise argparse.ArgumentError(None, f"cannot write {file}: {error.strerror}") from error
-
-
 def _capture(folder: Path, *, quiet: bool) -> None:
     try:
         found_anything = write_capture(folder)
@@ -166,8 +158,9 @@ def _probe(options: argparse.Namespace, announced: list[ProbeResult]) -> list[Pr
     def announce(probe: ProbeResult) -> None:
         announced.append(probe)
         say(probe.line, style="red" if probe.failed else None, stderr=quiet)
-        if probe.remedy:
-            say(f"  It passed with:\n    {probe.remedy}", stderr=quiet)
+        if probe.cure:
+            say("  It passed with:", stderr=quiet)
+            _print_remedy(Remedy(variables=probe.cure), Setup.here(), stderr=quiet)
 
     say("\nProbing this machine" + (", not the capture:" if is_capture() else ":"), stderr=quiet)
     probes = (run_quick_probes if options.quick else run_probes)(announce, options.time_limit)
@@ -195,10 +188,14 @@ def _as_json(finding: Finding, setup: Setup) -> dict[str, object]:
 def _print_findings(findings: list[Finding], setup: Setup) -> None:
     for finding in findings:
         say(f"{finding.severity}: {finding.id}: {finding.message}", style=_STYLES[finding.severity])
-        paste = finding.remedy.to_paste(setup)
-        if paste.text and setup.in_notebook:
-            say(f"  {paste.where}:")
-        for line in paste.text.splitlines():
-            say(f"    {line}")
-        if finding.remedy.note:
-            say(f"  {finding.remedy.note}")
+        _print_remedy(finding.remedy, setup)
+
+
+def _print_remedy(remedy: Remedy, setup: Setup, *, stderr: bool = False) -> None:
+    paste = remedy.to_paste(setup)
+    if paste.text and setup.in_notebook:
+        say(f"  {paste.where}:", stderr=stderr)
+    for line in paste.text.splitlines():
+        say(f"    {line}", stderr=stderr)
+    if remedy.note:
+        say(f"  {remedy.note}", stderr=stderr)

@@ -75,8 +75,8 @@ def choose_fixes(results: Sequence[ProbeResult], rerun: Rerun) -> Iterator[Choic
 
 
 def _objection(fix: Fix) -> str | None:
-    if own := [name for name, value in fix.variables.items() if os.environ.get(name, value) != value]:
-        return f"your own {own[0]} would win, so change that"
+    if fix.overruled:
+        return f"your own {fix.overruled[0]} would win, so change that"
     if not can_be_saved(fix.variables):
         return "it is not one that this package may set in a job"
     if EXPERIMENTAL in fix.variables:

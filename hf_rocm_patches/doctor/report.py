@@ -28,16 +28,18 @@ def report_text(findings: Sequence[Finding], probes: Sequence[ProbeResult] | Non
     """`probes` is None where they were not run."""
     private = private_values()
 
-    def line(head: str, words: str, remedy: str | None = None) -> str:
+    def line(head: str, words: str, *below: str | None) -> str:
         """The head is ours, while the rest may quote a variable."""
-        told = f"{head}: {without_values(words, private)}".removesuffix(": ")
-        return f"{told}\n  {without_values(remedy, private)}" if remedy else told
+        told = without_values("\n  ".join([words, *filter(None, below)]), private)
+        return f"{head}: {told}" if told else head
 
     sections = {
         "Versions": _versions(),
         "GPUs": _gpus(),
         "Variables": listed_variables(),
-        "Findings": [line(f"{it.severity}: {it.id}", it.message, it.remedy.in_one_line()) for it in findings],
+        "Findings": [
+            line(f"{it.severity}: {it.id}", it.message, it.remedy.for_shell(), it.remedy.note) for it in findings
+        ],
         "Patches": [line(f"{it.id}: {it.state.value}", it.reason) for it in registry().status()],
     }
     if probes is not None:

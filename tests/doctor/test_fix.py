@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from hf_rocm_patches.cli import main
+from hf_rocm_patches.cli.fixes import save
 from hf_rocm_patches.doctor.fixing import choose_fixes
 from hf_rocm_patches.doctor.probes import ProbeResult
 from hf_rocm_patches.doctor.probes.remedies import variable_remedies
@@ -104,6 +106,23 @@ def test_a_host_replaces_its_own_fixes_and_hosts_that_save_at_once_lose_none(sys
     monkeypatch.setattr(platform, "node", lambda: "b")
     save_fixes([])
     assert sorted(fix.host for fix in read_fixes()) == ["a", "c", "d"]
+
+
+def test_a_fix_is_not_dropped_in_silence_nor_where_the_user_s_own_variable_hid_its_need(sysroot, capsys):
+    save_fixes([Fix.found_here(variables, ["training"]) for variables in (COSTLY, FREE)])
+    sysroot.export(**COSTLY)
+    save([], quiet=False)
+    assert [fix.variables for fix in read_fixes()] == [COSTLY]
+    told = capsys.readouterr().out
+    assert f"{EXPERIMENTAL}=1, which cured training.\n  No longer" in told and "your own NCCL_P2P_DISABLE" in told
+
+
+def test_a_probe_s_cure_comes_in_the_form_for_a_notebook(sysroot, monkeypatch, capsys):
+    cured = ProbeResult("all-reduce", None, "timeout", "", "export NCCL_P2P_DISABLE=1", COSTLY)
+    monkeypatch.setattr("hf_rocm_patches.cli.doctor.run_probes", lambda announce, _: announce(cured) or [cured])
+    sysroot.export(JPY_PARENT_PID="1")
+    main(["doctor", "--probe"])
+    assert "\n    import os; os.environ['NCCL_P2P_DISABLE'] = '1'\n" in capsys.readouterr().out
 
 
 def test_doctor_judges_the_machine_with_the_saved_variables(sysroot, wheels):

@@ -82,11 +82,12 @@ def test_nothing_private_gets_in_by_any_section(sysroot):
         FI_CXI_DISABLE_HOST_REGISTER="1",
         HF_TOKEN=TOKEN,
     )
-    finding = Finding("warning", "It is /tmp/ann.\n```\n# heading", Remedy(command="mkdir /lustre/p7/asmith"))
+    finding = Finding("warning", "It is /tmp/ann.\n```\n# heading", Remedy("Once.", command="mkdir /lustre/p7/asmith"))
     text = report_text([finding], [ProbeResult("all-reduce", None, "error", f"nid0042 {TOKEN}", "export A=1")])
     assert not [word for word in ("asmith", "/ann", "head-node", "short", TOKEN, "nid0042", "p7") if word in text]
     expected = ("2 x gfx1032 as gfx1030", "MIOPEN_USER_DB_PATH=~/db", "REGISTER=1", "with: export A=1", "````text")
     assert [words for words in expected if words not in text] == []
+    assert "\n  mkdir <hidden>\n  Once.\n" in text
 
 
 @pytest.mark.parametrize(

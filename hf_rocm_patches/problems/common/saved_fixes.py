@@ -59,6 +59,11 @@ class Fix(NamedTuple):
     def is_costly(self) -> bool:
         return not self.variables.keys() <= set(FREE)
 
+    @property
+    def overruled(self) -> list[str]:
+        """Its variables to which the user has given another value."""
+        return [name for name, value in self.variables.items() if os.environ.get(name, value) != value]
+
     def why_not_here(self) -> str | None:
         here = self.found_here({}, [])
         if self.torch != here.torch:
@@ -103,24 +108,31 @@ def read_fixes() -> list[Fix]:
         raise UnusableFileError(f"{path} cannot be used ({type(error).__name__}: {error})") from error
 
 
-def save_fixes(fixes: list[Fix]) -> None:
-    """In place of what was found earlier on this host, with these GPUs and this torch, or of a damaged file."""
+def save_fixes(fixes: list[Fix]) -> list[Fix]:
+    """In place of a damaged file, or of what the same probes found earlier. Returns what is no longer saved."""
     path, here = fixes_file(), Fix.found_here({}, [])
     if not fixes and not path.exists():
-        return
+        return []
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with _locked(path.with_suffix(".lock")):
         try:
-            kept = [fix for fix in read_fixes() if fix._replace(variables={}, probes=[]) != here]
+            earlier = read_fixes()
         except NewerFileError:
             raise
         except UnusableFileError:
-            kept = []
+            earlier = []
+        # The probes cannot show the need of variables that the user has set too.
+        kept = [
+            fix
+            for fix in earlier
+            if fix._replace(variables={}, probes=[]) != here or fix.variables.items() <= os.environ.items()
+        ]
         text = json.dumps({"format": FORMAT, "fixes": [fix._asdict() for fix in kept + fixes]}, indent=2)
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             (staged := Path(scratch, path.name)).touch(0o600)
             staged.write_text(f"{text}\n", "utf-8")
             staged.replace(path)
+    return [fix for fix in earlier if fix not in kept and fix.variables not in (it.variables for it in fixes)]
 
 
 def _checked(fix: Fix) -> Fix:
