@@ -11,7 +11,6 @@ from hf_rocm_patches.doctor.probes.results import ALL_REDUCE, PER_GPU, START, WH
 from hf_rocm_patches.engine import ROCM, Evidence, Patch
 from hf_rocm_patches.engine.ids import DISABLE, ENABLE, as_written
 from hf_rocm_patches.engine.registry import registry
-from hf_rocm_patches.explain.job_setup import completed
 from hf_rocm_patches.problems import Problem, Setup
 
 _EVIDENCE = {
@@ -68,7 +67,7 @@ def _describe_briefly(keys: dict[str, str], problems: list[str], as_json: bool) 
 def _describe_problems(name: str, problems: list[Problem], as_json: bool) -> None:
     """Several may share the id of a finding. One that is detected here comes first."""
     here = Setup.here()
-    setup = completed(Setup(systems=here.systems), here)
+    setup = here if here.amd else Setup(systems=here.systems)
     problems = sorted(problems, key=lambda problem: not problem.detected(setup))
     if as_json:
         print_json({**_problem_as_json(problems[0], setup), "id": name, "problems": [it.id for it in problems]})

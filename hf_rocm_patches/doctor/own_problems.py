@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from hf_rocm_patches.engine import Library, Patch, State
 from hf_rocm_patches.engine.activation import switched_off
-from hf_rocm_patches.engine.ids import DISABLE, ENABLE, listed_in
+from hf_rocm_patches.engine.ids import DISABLE, ENABLE, enabled_with, is_listed
 from hf_rocm_patches.engine.registry import registry
 from hf_rocm_patches.engine.untested import verify_command, what_is_unprotected
 from hf_rocm_patches.hardware.sysroot import SYSROOT, rooted
@@ -32,7 +32,7 @@ def _detect_patches_off(setup: Setup) -> Iterator[Finding]:
         elif command := verify_command(patches):
             remedy = Remedy(command=command)
         else:
-            remedy = Remedy(variables={ENABLE: _enabled_with(*(patch.id for patch in patches))})
+            remedy = Remedy(variables={ENABLE: enabled_with(*(patch.id for patch in patches))})
         yield Finding("warning", what_is_unprotected(patches), remedy)
 
 
@@ -41,22 +41,18 @@ def _detect_missing_capture(setup: Setup) -> Iterator[Finding]:
         yield Finding("warning", f"The GPUs are unknown: {setting(SYSROOT)} is not a folder.")
 
 
-def _enabled_with(*patch_ids: str) -> str:
-    return ",".join([*sorted(listed_in(ENABLE, registry().patches)), *patch_ids])
-
-
 def with_patch(finding: Finding) -> Finding | None:
     """What a patch will see to in a job is no fault, and None where it was asked to. An opt-in one is offered."""
     patch = registry().patches.get(finding.mended_by) if finding.mended_by else None
-    if patch is None or patch.id in listed_in(DISABLE, registry().patches):
+    if patch is None or is_listed(patch.id, DISABLE):
         return finding
     if not patch.opt_in:
         if registry().status_of(patch).state not in (State.READY, State.ACTIVE):
             return finding
         return finding._replace(severity="info", message=f"{finding.message} The patch {patch.id} sees to it in a job.")
-    if patch.id in listed_in(ENABLE, registry().patches):
+    if is_listed(patch.id, ENABLE):
         return None
-    note = f"{finding.remedy.note} Or leave it to a patch, with {ENABLE}={_enabled_with(patch.id)}"
+    note = f"{finding.remedy.note} Or leave it to a patch, with {ENABLE}={enabled_with(patch.id)}"
     return finding._replace(remedy=finding.remedy._replace(note=note.strip()))
 
 

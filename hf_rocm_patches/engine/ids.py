@@ -48,5 +48,10 @@ def listed_in(variable: str, known: Collection[str]) -> set[str]:
     return ids
 
 
+def enabled_with(*patch_ids: str) -> str:
+    """A value for ENABLE that keeps what it lists."""
+    return ",".join([*sorted(set(map(as_written, _typed_in(ENABLE)))), *patch_ids])
+
+
 def _typed_in(variable: str) -> list[str]:
     return re.findall(r"[^,\s]+", os.environ.get(variable, ""))

@@ -32,7 +32,7 @@ def explain_logs(
 ) -> Explanation:
     """`logs` are the names and contents of one job's logs. Each is read to its end before the next is asked for."""
     symptoms = {patch: patch_symptoms.patterns_of(patch) for patch in patches}
-    libraries = {patch.subject.name for patch in symptoms}
+    libraries = {"triton", "vllm", *(patch.subject.name for patch in symptoms)}
     wanted = [pattern for patterns in symptoms.values() for pattern in patterns]
     wanted += [pattern_of(message.wording) for message in _messages()]
     signs, roster = patterns_of_setup(libraries), Roster()

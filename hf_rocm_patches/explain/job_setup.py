@@ -36,14 +36,7 @@ _RADEON = _signs(
     r"gpu: amd ryzen.{0,40} radeon([ \w]{0,24})",  # Elsewhere, this is only the processor's name.
 )
 _INSTINCT = _signs(r"mi(?<![a-z/]mi)(100|2[15]0x?|30[08][ax]|325x|35[05]x)(?![\w+/])", r"instinct mi(\d{3})")
-_INSTINCT_ARCHITECTURES = {
-    "10": "gfx908",
-    "21": "gfx90a",
-    "25": "gfx90a",
-    "30": "gfx942",
-    "32": "gfx942",
-    "35": "gfx950",
-}
+_BY_SERIES = {"10": "gfx908", "21": "gfx90a", "25": "gfx90a", "30": "gfx942", "32": "gfx942", "35": "gfx950"}
 _RX = _signs(r"rx ?(\d{4}) ?(?:xt|gre)")
 _STRIX_HALO = _signs(r"strix halo", r"ryzen ai max")
 _ROCM_RELEASE = _signs(r"\+rocm(\d{1,3}\.\d{1,3})", r"rocm(?: version)? ?[:= ] ?\(?(\d{1,3}(?:\.|, )\d{1,3})")
@@ -59,30 +52,17 @@ _AMD = (
     *_signs(r"\+rocm", r"rocm[-_]?\d+\.\d", r"rocm used to build pytorch ?: \d", r"/opt/rocm"),
     *_signs(r"platform rocm", r"is not supported on rocm", r"affinity on rocm", r"amd instinct", HINT_PREFIX),
     *_signs(r"\bhip (?:error|failure|out of memory|gpus|function failed|kernel errors)", r"hiperror[a-z]"),
-    *_signs(
-        r"\bhip(?: runtime)? version ?: ?\d",
-        r"hip_visible_devices(?<!_hip_visible_devices)=\d",
-        r"pytorch_hip_alloc_conf",
-        r"amdhip64",
-    ),
+    *_signs(r"\bhip(?: runtime)? version ?: ?\d", r"hip_visible_devices(?<!_hip_visible_devices)=\d"),
+    *_signs(r"pytorch_hip_alloc_conf", r"amdhip64"),
     *_signs(r"torch_hip\.", r"c10_hip\.", r"aten[\\/].{0,60}[\\/]\bhip\b[\\/]", r"/hipify/src", r"\.hsaco"),
     *_signs(r"hipblas", r"rocblas", r"miopen(?:\(hip\)|status|:| error)", r"rccl(?: version|-net|/)"),
     *_signs(r"amd_serialize_kernel", r"torch_use_hip_dsa", r"triton error \[hip\]"),
     *_signs(r"hip(?:solver|sparse|fft)_status", r"hip_utils\.", r"libbitsandbytes_(?:rocm|hip)", r"current amd gpu"),
     *_signs(r"rock module", r"amd\\+rocm\\", r"gpus?(?: \d+)?: (?:\d ?x ?)?amd\b", r"device: amd\b"),
     *_signs(r"rocm/(?:pytorch|vllm|megatron)[\w-]*:", r"backend: (?:amd )?rocm", r"rocm error: ", r"using rocmflash"),
-    *_signs(
-        r"hiprtc",
-        r"amdgcn-amd-amdhsa",
-        r"llvm\.amdgcn",
-        r"/comgr-",
-        r"\[aiter\] ",
-        r"/aiter/jit",
-        r"tritonamdgpu",
-        r"backends.amd.compiler\.py\W+(?:line )?\d+\W+in [a-z]",  # Triton imports it on any machine.
-        r"libaotriton",
-        r"_rocm_sdk",
-    ),
+    *_signs(r"hiprtc", r"amdgcn-amd-amdhsa", r"llvm\.amdgcn", r"/comgr-", r"_rocm_sdk"),
+    *_signs(r"\[aiter\] ", r"/aiter/jit", r"tritonamdgpu", r"libaotriton"),
+    *_signs(r"backends.amd.compiler\.py\W+(?:line )?\d+\W+in [a-z]"),  # Triton imports it on any machine.
     *_signs(r"hip(?:caching|stream|guard|blas)\w*\.(?:cpp|h)\b", r"c10(?:::|/)hip\b"),
     *_signs(r"libhsa-runtime", r"hsa_status_error", r"amdgpu(?::|\.ids|\.so| \d{4}:)", r"/dev/kfd"),
 )
@@ -123,7 +103,6 @@ _SYSTEMS: tuple[tuple[frozenset[System], tuple[Pattern, ...]], ...] = (
     ),
     (_POSIX, _signs(r"-packages/", r"/home/", r"/opt/", r"\.so\b", r"core dumped")),
 )
-_UNPATCHED_LIBRARIES = ("triton", "vllm")
 
 
 def patterns_of_setup(libraries: Iterable[str]) -> list[Pattern]:
@@ -131,7 +110,7 @@ def patterns_of_setup(libraries: Iterable[str]) -> list[Pattern]:
     groups = [_AMD, _NVIDIA, _STATED_ARCHITECTURE, _MENTIONED_ARCHITECTURE, _TORCH_RELEASE]
     groups += [signs for _, signs in _SYSTEMS]
     groups += [_signs(*sign.patterns) for sign in Sign.declared]
-    groups += map(_release_of, {*libraries, *_UNPATCHED_LIBRARIES})
+    groups += map(_release_of, libraries)
     return [pattern for group in groups for pattern in group]
 
 
@@ -145,7 +124,7 @@ def setup_in(logs: Sequence[SearchedLog], libraries: Iterable[str]) -> Setup:
     products = {
         *(architecture_of_product(f"Radeon{name}") for name in captured(_RADEON)),
         *(architecture_of_product(f"Radeon RX {number}") for number in captured(_RX)),
-        *(_INSTINCT_ARCHITECTURES.get(number[:2]) for number in captured(_INSTINCT)),
+        *(_BY_SERIES.get(number[:2]) for number in captured(_INSTINCT)),
         "gfx1151" if captured(_STRIX_HALO) else None,
     }
     stated = {name for name in captured(_STATED_ARCHITECTURE) | products if name in REAL_ISAS and name}
@@ -161,10 +140,7 @@ def setup_in(logs: Sequence[SearchedLog], libraries: Iterable[str]) -> Setup:
         rocm=(major, minor) if major else None,
         torch=as_version(min(torches)) if len(torches) == 1 else None,
         override=min(captured(_OVERRIDE), default=None),
-        libraries={
-            name: frozenset(filter(None, map(as_version, captured(_release_of(name)))))
-            for name in {*libraries, *_UNPATCHED_LIBRARIES}
-        },
+        libraries={name: frozenset(filter(None, map(as_version, captured(_release_of(name))))) for name in libraries},
         signs=frozenset(sign for sign in Sign.declared if captured(_signs(*sign.patterns))),
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from packaging.version import Version
 
 from hf_rocm_patches.engine import Patch, State
-from hf_rocm_patches.engine.ids import DISABLE, ENABLE, listed_in
+from hf_rocm_patches.engine.ids import DISABLE, ENABLE, enabled_with, is_listed
 from hf_rocm_patches.engine.installed import packaged_release
 from hf_rocm_patches.engine.registry import registry
 from hf_rocm_patches.hardware.packages import as_version
@@ -31,25 +31,23 @@ def would_help(patch: Patch) -> bool:
 
 
 def remedy_with(patch: Patch) -> Remedy:
-    state = registry().status_of(patch).state
-    if patch.id in listed_in(DISABLE, registry().patches):
+    status = registry().status_of(patch)
+    state = status.state
+    if is_listed(patch.id, DISABLE):
         return Remedy(f"Take {patch.id} out of {DISABLE}, and run the job again.")
     if state is State.UNTESTED and may_cover_installed(patch):
         return Remedy(
             f"If this passes, run the job with {ENABLE}={patch.id}", command=f"hf-rocm-patches verify {patch.id}"
         )
-    if state is State.DISABLED and patch.opt_in and patch.id not in listed_in(ENABLE, registry().patches):
-        enabled = ",".join([*sorted(listed_in(ENABLE, registry().patches)), patch.id])
-        return Remedy("Run the job again with this.", {ENABLE: enabled})
+    if state is State.DISABLED and patch.opt_in and not is_listed(patch.id, ENABLE):
+        return Remedy("Run the job again with this.", {ENABLE: enabled_with(patch.id)})
     if state is State.DISABLED and registry().why_not_automatic:
         cause = f"Automatic activation is off: {registry().why_not_automatic}."
         return Remedy(f"{cause} Leave HF_ROCM_PATCHES unset, and start the job as `hf-rocm-patches run -- COMMAND`.")
     if state is State.DISABLED:
         return Remedy(f"The job called revert(). Leave {patch.id} on.")
     if state is State.OVERRIDDEN:
-        return Remedy(
-            f"Another package has replaced the code that {patch.id} mends: {registry().status_of(patch).reason}."
-        )
+        return Remedy(f"Another package has replaced the code that {patch.id} mends: {status.reason}.")
     if state is State.READY:
         return Remedy(
             "Run the job again with this Python. If it fails again, run `hf-rocm-patches status` inside the job."

@@ -41,12 +41,9 @@ def _without_waiting(matches: list[Match], first: FirstFailure | None) -> list[M
 
 def _without_consequences(matches: list[Match], failure: FirstFailure | None) -> list[Match]:
     """A lesser error only follows from a weightier one above it or in another log. An exception is a vague error."""
-    raised = (
-        [failure.ending]
-        if failure and failure.how in ("exception", "out-of-memory") and failure.explains_the_waiting
-        else []
-    )
-    firsts = {(ending.file, Weight.VAGUE): ending.offset for ending in raised}
+    firsts = {}
+    if failure and failure.how in ("exception", "out-of-memory") and failure.explains_the_waiting:
+        firsts[failure.ending.file, Weight.VAGUE] = failure.ending.offset
     for match in matches:
         key, offset = (match.file, match.weight), match.sighting.offset
         firsts[key] = min(offset, firsts.get(key, offset))
