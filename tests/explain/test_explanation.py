@@ -345,7 +345,7 @@ def test_a_patch_is_not_named_for_a_release_that_it_does_not_cover(stated, patch
 
 def test_a_patch_that_does_not_cover_the_release_here_hides_no_other_remedy(sysroot, monkeypatch):
     sysroot.make("gfx1100")
-    monkeypatch.setattr("hf_rocm_patches.explain.patch_remedies.installed_release", lambda name: "1.16.0")
+    monkeypatch.setattr("hf_rocm_patches.explain.patch_remedies.packaged_release", lambda library: "1.16.0")
     monkeypatch.setattr("hf_rocm_patches.engine.installed.installed_release", lambda name: "1.16.0")
     log = traceback("accelerate.utils.other:model_has_dtensor", "torch.distributed.tensor.__init__", NO_C10D)
     first, second = matches(log)
