@@ -1,6 +1,7 @@
 """Which process of a job failed first, and how. The others mostly only wait for it, and are then ended."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -82,11 +83,17 @@ def _tasks_are_ranks(roster: Roster) -> bool:
 
 
 def _owners(roster: Roster, files: Sequence[str]) -> dict[str, int]:
-    """Each file's rank, where the last number in a file's path is the only rank in it wherever that shows."""
-    named = {file: int(numbers[-1]) for file in files if (numbers := re.findall(r"[0-9]+", file))}
-    shown = {file: ranks - {None} for file, ranks in roster.ranks_in.items() if file in named and ranks - {None}}
-    agree = len(shown) > 1 and all(ranks == {named[file]} for file, ranks in shown.items())
-    return named if agree and len(set(named.values())) == len(named) else {}
+    """Each file's rank, among those that are named alike, where the number is the rank wherever that shows."""
+    alike: dict[str, dict[str, int]] = defaultdict(dict)
+    for file in files:
+        if name := re.fullmatch(r"(.*?)([0-9]+)([^0-9]*)", file):
+            alike[name[1] + name[3]][file] = int(name[2])
+    owners: dict[str, int] = {}
+    for numbers in alike.values():
+        agree = [ranks == {numbers[file]} for file in numbers if (ranks := roster.ranks_in[file] - {None})]
+        if len(agree) > 1 and all(agree):
+            owners |= numbers
+    return owners
 
 
 def _size(roster: Roster, tasks_are_ranks: bool) -> int:

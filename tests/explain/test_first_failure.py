@@ -244,6 +244,12 @@ def test_a_file_is_a_rank_s_where_the_other_files_names_show_that(death):
     assert first(waited[2], waited[0], SEGFAULT) == (None, None, "signal")
 
 
+def test_the_job_s_number_in_a_file_s_name_is_no_rank():
+    logs = {f"rank{rank}.log": timeouts([rank]) for rank in (0, 1)} | {"slurm-4242.out": [srun(5, "Bus error")]}
+    opened = [(name, io.BytesIO("\n".join(log).encode())) for name, log in logs.items()]
+    assert explain_logs(opened, []).first_failure.ending.rank == 5
+
+
 @pytest.mark.parametrize("status", [-6, -9])
 def test_each_node_may_have_its_own_file(status):
     assert first(timeouts(range(8), per_task=8), summary(11, status)) == (11, HOST, "signal")
