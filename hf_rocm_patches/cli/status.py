@@ -11,6 +11,7 @@ from hf_rocm_patches.cli import fixes
 from hf_rocm_patches.cli.gpus import gpus_as_json, print_gpus
 from hf_rocm_patches.cli.output import add_json_option, as_text, console, new_table, print_json, say
 from hf_rocm_patches.doctor import diagnose
+from hf_rocm_patches.doctor.own_problems import ACTIVATION
 from hf_rocm_patches.engine import PatchStatus, State
 from hf_rocm_patches.engine.registry import registry
 from hf_rocm_patches.hardware import is_rocm_available, torch_build
@@ -74,12 +75,14 @@ def _print_summary(statuses: list[PatchStatus]) -> None:
     concerned = [status for status in statuses if registry().could_act(registry().patches[status.id])]
     broken = [it for it in statuses if it.state in _BROKEN or (it.state is State.UNTESTED and it in concerned)]
     on_guard = [status for status in concerned if status.state in _ON]
-    errors = [finding for finding in diagnose(Setup.here()) if finding.severity == "error"]
-    for finding in errors:
-        say(f"error: {finding.id}: {finding.message} `hf-rocm-patches doctor` has the remedy.", style="red")
+    findings = [it for it in diagnose(Setup.here()) if it.severity != "info" and it.id != ACTIVATION.id]
+    for finding in findings:
+        say(f"{finding.severity}: {finding.id}: {finding.message}", style="red")
+    if findings:
+        say("`hf-rocm-patches doctor` has the remedies.")
     if broken:
         _print_table(broken)
-    if not (errors or broken or registry().why_not_automatic):
+    if not (findings or broken or registry().why_not_automatic):
         say("No problem found.", style="green")
     if on_guard:
         table = new_table("library", "patches that are ready to act on this machine")

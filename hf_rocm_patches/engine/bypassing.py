@@ -1,15 +1,14 @@
 """Checks for the moment when a patch is about to act: that it drops nobody's code, and that nobody has dropped it."""
 
-from hf_rocm_patches.engine.declaration import Patch
 from hf_rocm_patches.engine.log import caution, say_here
 
 
-def why_edited(patch: Patch) -> str | None:
+def why_edited(patch_id: str) -> str | None:
     """Why the fix must not answer in place of the library's code, or None. It reads source files, and says nothing."""
     from hf_rocm_patches.engine.carrying.edits import first_edit
     from hf_rocm_patches.engine.registry import registry
 
-    declared = registry().patches[patch.id]
+    declared = registry().patches[patch_id]
     if registry().is_forced(declared):
         return None
     try:
@@ -18,24 +17,20 @@ def why_edited(patch: Patch) -> str | None:
         return f"the source of {declared.subject.name} cannot be compared ({error})"
 
 
-def may_bypass(patch: Patch) -> bool:
+def may_bypass(patch_id: str) -> bool:
     """Whether the library's code is unedited, with a warning where it is not. Cheap enough for a forward pass."""
-    return _may_bypass(patch.id)
-
-
-def _may_bypass(patch_id: str) -> bool:
     from hf_rocm_patches.engine.registry import registry
 
     switch = registry().switch_of(patch_id)
     if switch.may_bypass is None:
-        if why := why_edited(registry().patches[patch_id]):
+        if why := why_edited(patch_id):
             caution(patch_id, f"{why}, so that code runs as it is, without the fix")
         switch.may_bypass = why is None
     return switch.may_bypass
 
 
 # torch.compile then calls it while it traces. `torch.compiler.assume_constant_result` would import all of dynamo.
-vars(_may_bypass)["_dynamo_marked_constant"] = True
+vars(may_bypass)["_dynamo_marked_constant"] = True
 
 
 def is_turned_off(patch_id: str) -> bool:

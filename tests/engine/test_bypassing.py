@@ -12,7 +12,7 @@ def helper():
 def work():
     return helper()
 """
-FIX = "lambda original: 'ours' if may_bypass(PATCHES[0]) else original()"
+FIX = "lambda original: 'ours' if may_bypass('toy-fix') else original()"
 WORK = "from toy.sub.core import work\nprint(work(), work())"
 
 
@@ -79,9 +79,9 @@ def test_forcing_it_on_an_untested_release_overrides_the_check(toy):
 
 def test_the_check_breaks_no_compiled_graph(toy):
     toy.run("""
-        import torch, toy.sub.core, toy_patches
+        import torch, toy.sub.core
         from hf_rocm_patches.engine import may_bypass
-        step = torch.compile(lambda x: x + may_bypass(toy_patches.PATCHES[0]), backend="eager", fullgraph=True)
+        step = torch.compile(lambda x: x + may_bypass("toy-fix"), backend="eager", fullgraph=True)
         assert step(torch.ones(1)).item() == 2
     """)
 

@@ -210,7 +210,7 @@ def edited_targets_that_run(patch_id, is_on):
         edit(target)
     for other in [*reproducer.alongside, *[patch_id] * is_on]:
         hf_rocm_patches.apply(other)
-    assert not is_on or why_edited(patch)
+    assert not is_on or why_edited(patch.id)
     try:
         reproducer.run()
     except CannotRun:  # It has to import the library itself.

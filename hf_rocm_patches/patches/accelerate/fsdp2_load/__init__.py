@@ -17,7 +17,7 @@ def load_by_key(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
     from hf_rocm_patches.patches.accelerate._fsdp2.readiness import all_ranks_are_ready
     from hf_rocm_patches.patches.accelerate.fsdp2_load.load import load
 
-    if not all_ranks_are_ready(PATCH, call["model"]):
+    if not all_ranks_are_ready(PATCH.id, call["model"]):
         return original(*args, **kwargs)
     inform(PATCH.id, "loading by key, and sending each rank only its own shards")
     # 1.6 copies into the parameters and returns nothing. Later releases replace them and return the model.

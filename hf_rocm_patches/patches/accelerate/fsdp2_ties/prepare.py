@@ -21,7 +21,6 @@ from hf_rocm_patches.patches.accelerate._fsdp2.readiness import all_ranks_are_re
 from hf_rocm_patches.patches.accelerate._fsdp2.ties import find_ties, named_holders, restore_ties, tying_only
 from hf_rocm_patches.patches.accelerate._fsdp2.torch_internals import keep_records_in_step
 from hf_rocm_patches.patches.accelerate._fsdp2.units import leaving_shared_to_parents
-from hf_rocm_patches.patches.accelerate.fsdp2_ties import PATCH
 from hf_rocm_patches.patches.accelerate.fsdp2_ties.buffers import fill_placeholders, keep_aliases
 from hf_rocm_patches.patches.accelerate.fsdp2_ties.optimizers import Group, names_in, rebind
 from hf_rocm_patches.patches.accelerate.fsdp2_ties.rank_zero import follow_structure
@@ -33,7 +32,7 @@ def prepare_keeping_optimizers(prepare: Callable[[], Any], accelerator: Any, obj
         return prepare()
     model = objects[places[0]]
     loads = loads_from_rank_zero(accelerator, model)
-    if not (all_ranks_are_ready(PATCH) if loads else this_rank_is_ready(PATCH)):
+    if not (all_ranks_are_ready("fsdp2-ties") if loads else this_rank_is_ready("fsdp2-ties")):
         return prepare()
     optimizers = [candidate for candidate in objects if isinstance(candidate, torch.optim.Optimizer)]
 
@@ -54,7 +53,7 @@ def shard_keeping_ties(shard: Callable[[], Module], accelerator: Any, model: Mod
     if is_sharded(model):
         return shard()
     loads = loads_from_rank_zero(accelerator, model)
-    if not (all_ranks_are_ready(PATCH) if loads else this_rank_is_ready(PATCH)):
+    if not (all_ranks_are_ready("fsdp2-ties") if loads else this_rank_is_ready("fsdp2-ties")):
         return shard()
     with contextlib.ExitStack() as stack:
         stack.enter_context(_put_back_on_failure(accelerator, model, list))
@@ -64,8 +63,8 @@ def shard_keeping_ties(shard: Callable[[], Module], accelerator: Any, model: Mod
             restore_aliases = keep_aliases(model, accelerator.device)
         ties = find_ties(model)
         if ties or (loads and hasattr(model, "tie_weights")):
-            inform(PATCH.id, "holding the model to its own ties, whatever its config says")
-        fully_shard = leaving_shared_to_parents(fsdp.fully_shard, model, PATCH.id)
+            inform("fsdp2-ties", "holding the model to its own ties, whatever its config says")
+        fully_shard = leaving_shared_to_parents(fsdp.fully_shard, model, "fsdp2-ties")
         stack.enter_context(swapped(fsdp, "fully_shard", fully_shard))
         if loads:  # accelerate calls this after each step that splits ties: the move to meta, and the load.
             stack.enter_context(swapped(uncompiled(model), "tie_weights", tying_only(ties, uncompiled(model))))
@@ -80,7 +79,7 @@ def shard_keeping_ties(shard: Callable[[], Module], accelerator: Any, model: Mod
 
 def replicate_keeping_ties(replicate: Callable[[], Any], objects: Sequence[Any]) -> Any:
     """accelerate readies a module for tensor parallelism only if it is the first to hold its parameter."""
-    if not any(map(can_work_on, objects)) or not this_rank_is_ready(PATCH):
+    if not any(map(can_work_on, objects)) or not this_rank_is_ready("fsdp2-ties"):
         return replicate()
     ties = [tie for candidate in objects if can_work_on(candidate) for tie in find_ties(candidate)]
     for first, *others in ties:

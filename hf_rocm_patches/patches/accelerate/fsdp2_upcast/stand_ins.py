@@ -14,7 +14,6 @@ from torch.nn import Module, Parameter
 from hf_rocm_patches.engine import inform, may_bypass, swapped
 from hf_rocm_patches.patches.accelerate._fsdp2.calls import can_keep_weights, loads_from_rank_zero
 from hf_rocm_patches.patches.accelerate._fsdp2.uncast import Uncast, UpcastOnReading, upcasts
-from hf_rocm_patches.patches.accelerate.fsdp2_upcast import PATCH
 
 _LOADER = "fsdp2_load_full_state_dict"
 _MAKERS_OF_A_STATE_DICT = ("state_dict", "_save_to_state_dict", "get_extra_state")
@@ -22,9 +21,9 @@ _MAKERS_OF_A_STATE_DICT = ("state_dict", "_save_to_state_dict", "get_extra_state
 
 def shard_without_upcast(shard: Callable[[], Module], accelerator: Any, model: Module) -> Module:
     parameters = _parameters_to_spare(accelerator, model)
-    if not (parameters and may_bypass(PATCH)):
+    if not (parameters and may_bypass("fsdp2-upcast")):
         return shard()
-    inform(PATCH.id, "the weights become fp32 as they are loaded, and not in host memory beforehand")
+    inform("fsdp2-upcast", "the weights become fp32 as they are loaded, and not in host memory beforehand")
     sources = [parameter.data for parameter in parameters]
     try:
         for parameter in parameters:

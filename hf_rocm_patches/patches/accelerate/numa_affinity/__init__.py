@@ -17,7 +17,10 @@ def bind_next_to_gpu(original: Callable[..., Any], /, *args: Any, **kwargs: Any)
 
     rank, verbose = argument(args, kwargs, 0, "local_process_index"), argument(args, kwargs, 1, "verbose")
     if not (
-        isinstance(rank, Integral) and fits(original, args, kwargs) and torch.cuda.is_available() and may_bypass(PATCH)
+        isinstance(rank, Integral)
+        and fits(original, args, kwargs)
+        and torch.cuda.is_available()
+        and may_bypass(PATCH.id)
     ):
         return original(*args, **kwargs)
     from hf_rocm_patches.patches.accelerate.numa_affinity.binding import bind

@@ -24,7 +24,12 @@ def gemv_4bit(original: Callable[..., None], /, *args: Any, **kwargs: Any) -> No
 @functools.cache  # Asked for every layer of every decoded token.
 def _avoids_kernel(device_index: int | None) -> bool:
     architecture = device_architecture(device_index)
-    if architecture is None or architecture.capability[0] != 9 or why_unusable(device_index) or not may_bypass(PATCH):
+    if (
+        architecture is None
+        or architecture.capability[0] != 9
+        or why_unusable(device_index)
+        or not may_bypass(PATCH.id)
+    ):
         return False
     warn(
         PATCH.id,

@@ -25,7 +25,7 @@ def forward(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 @compile_time_constant
 def _must_dequantize(device: Any) -> bool:
-    if not ((gpu := gpu_without_e4m3fn(device)) and may_bypass(PATCH)):
+    if not ((gpu := gpu_without_e4m3fn(device)) and may_bypass(PATCH.id)):
         return False
     warn(
         PATCH.id,

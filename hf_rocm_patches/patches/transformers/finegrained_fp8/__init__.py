@@ -54,7 +54,7 @@ def _kernels_do_not_compile(device: Any) -> bool:
     # For weights on the CPU too, Triton compiles for the current GPU.
     architecture = device_architecture(device if device.type == "cuda" else None)
     obstacle = architecture and why_not_compiled(architecture, multiplies=True)
-    if not (obstacle and may_bypass(PATCH)):
+    if not (obstacle and may_bypass(PATCH.id)):
         return False
     warn(
         PATCH.id,

@@ -21,7 +21,9 @@ def must_do_without_bandwidth(device: Any) -> bool:
     import torch
 
     properties = torch.cuda.get_device_properties(device)
-    if (hasattr(properties, "memory_clock_rate") and hasattr(properties, "memory_bus_width")) or not may_bypass(PATCH):
+    if (hasattr(properties, "memory_clock_rate") and hasattr(properties, "memory_bus_width")) or not may_bypass(
+        PATCH.id
+    ):
         return False
     inform(PATCH.id, "this torch does not report the GPU's memory bandwidth, so the experts are dispatched without it")
     return True

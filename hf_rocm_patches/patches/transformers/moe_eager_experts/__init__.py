@@ -26,7 +26,7 @@ def grouped_linear(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -
 
 @compile_time_constant
 def _is_defective() -> bool:
-    if not ((defect := grouped_mm_defect(torch_build())) and may_bypass(PATCH)):
+    if not ((defect := grouped_mm_defect(torch_build())) and may_bypass(PATCH.id)):
         return False
     warn(PATCH.id, f"{defect}, so the experts run one after another, which may be slower")
     return True

@@ -47,7 +47,7 @@ def grouped_mm(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
         return original(*args, **kwargs)
     input = input.to(weight.dtype)  # They differ under autocast. Through 5.15 only the kernel's input is cast.
     # An exported program must load without this package, so it keeps transformers' own operator.
-    if not torch.compiler.is_compiling() or is_exporting() or not may_bypass(PATCH):
+    if not torch.compiler.is_compiling() or is_exporting() or not may_bypass(PATCH.id):
         return original(input, weight, offs)
     from hf_rocm_patches.patches.transformers.moe_grouped_mm.compilable_fallback import grouped_mm_fallback
 
