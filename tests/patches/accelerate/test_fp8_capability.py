@@ -3,7 +3,7 @@ import os
 import pytest
 
 import hf_rocm_patches
-from hf_rocm_patches.patches.accelerate.fp8_capability.reproducer import three_linears
+from hf_rocm_patches.patches.accelerate.fp8_capability.reproducer import offer_the_faked_gpu, three_linears
 from hf_rocm_patches.testing import fake_rocm_build
 from tests.support.gpu_identities import IDENTITIES, TORCH, UPSTREAM_DECIDES, WITH_FP8, become, listen
 from tests.support.interpreters import interpreter
@@ -24,14 +24,15 @@ def release(request):
 
 
 def accelerator_for(*args, recipe=None, **kwargs):
-    """`recipe` holds the settings of a torchao recipe."""
+    """It places nothing on its device. `recipe` holds the settings of a torchao recipe."""
     from accelerate import Accelerator
     from accelerate.utils import AORecipeKwargs
     from torchao.float8 import Float8LinearConfig
 
     if recipe is not None:
         kwargs["kwargs_handlers"] = iter([AORecipeKwargs(config=Float8LinearConfig(**recipe))])
-    return Accelerator(*args, cpu=True, **kwargs)
+    offer_the_faked_gpu()
+    return Accelerator(False, *args, **kwargs)
 
 
 def outcome(accelerator):
@@ -71,9 +72,7 @@ def test_fp8_from_the_launcher_falls_back_without_raising(release, recipe):
 def test_a_second_accelerator_may_ask_for_fp8_again_but_not_for_another_precision(release):
     def ask_three_times():
         become("gfx1100")
-        outcomes = [
-            outcome(accelerator_for(True, False, None if again else "fp8", recipe={})) for again in (False, True)
-        ]
+        outcomes = [outcome(accelerator_for(False, None if again else "fp8", recipe={})) for again in (False, True)]
         outcomes.append(outcome(accelerator_for(mixed_precision="fp8")))
         with pytest.raises(ValueError, match="already been initialized"):
             accelerator_for(mixed_precision="bf16")
@@ -95,12 +94,25 @@ def test_an_emulating_recipe_trains_as_it_does_unpatched(release, asked_by):
         os.environ["ACCELERATE_MIXED_PRECISION"] = "fp8" if by_launcher else "no"
         accelerator = accelerator_for(mixed_precision=None if by_launcher else "fp8", recipe={"emulate": True})
         model = accelerator.prepare(three_linears())
-        accelerator.backward(model(torch.randn(16, 16)).square().mean())
+        with torch.autocast("cpu"):  # accelerate's is for the faked GPU.
+            loss = model(torch.randn(16, 16)).square().mean()
+        accelerator.backward(loss)
         return accelerator.mixed_precision, type(model[1]).__name__, model[0].weight.grad.tolist(), said()
 
     patched, stock = (on_release(release).call(train, patched) for patched in (True, False))
     assert patched == stock
     assert patched[:2] == ("fp8", "Float8Linear")
+
+
+@pytest.mark.parametrize("asked_by", ["argument", "launcher"])
+def test_a_job_for_the_cpu_keeps_fp8(release, asked_by):
+    def ask():
+        become("gfx90a")
+        said = listen(ID)
+        os.environ["ACCELERATE_USE_CPU"] = str(asked_by == "launcher")
+        return outcome(accelerator_for(mixed_precision="fp8", cpu=asked_by == "argument", recipe={})), said()
+
+    assert on_release(release).call(ask) == (("fp8", True), [])
 
 
 @pytest.mark.parametrize("after_a_fallback", [False, True])

@@ -47,6 +47,10 @@ def initialize(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
 
 def _refuses_fp8() -> bool:
     global _refused
+    from accelerate.state import PartialState
+
+    if getattr(PartialState._shared_state.get("device"), "type", None) == "cpu":
+        return False  # A CPU multiplies in FP8, whatever GPU is beside it.
     if gpu := gpu_without_fp8():
         _refused = True
         warn(PATCH.id, f"{gpu} has no FP8, so no layer is converted to it, and mixed_precision='fp8' means 'fp16'")

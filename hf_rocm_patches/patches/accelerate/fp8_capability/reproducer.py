@@ -14,13 +14,23 @@ def three_linears() -> Any:
     return torch.nn.Sequential(*(torch.nn.Linear(16, 16) for _ in range(3)))
 
 
+def offer_the_faked_gpu() -> None:
+    """So that accelerate takes it for its device. Nothing can be placed there."""
+    import torch
+
+    torch.cuda.set_device = lambda _device: None
+    torch.accelerator.current_accelerator = lambda *_, **__: torch.device("cuda")
+
+
 def run() -> str:
     gpu = affected_gpu(lambda gpu: gpu.fp8 is None, else_fake="gfx90a", imports=["accelerate", "torchao.float8"])
     import torch
     from accelerate import Accelerator
     from accelerate.utils import AORecipeKwargs, has_ao_layers
 
-    accelerator = Accelerator(mixed_precision="fp8", cpu=gpu.device == "cpu", kwargs_handlers=[AORecipeKwargs()])
+    if not (is_real := gpu.device == "cuda"):
+        offer_the_faked_gpu()
+    accelerator = Accelerator(mixed_precision="fp8", device_placement=is_real, kwargs_handlers=[AORecipeKwargs()])
     model = accelerator.prepare(three_linears())
     inputs = torch.randn(16, 16)
     expected, inputs = three_linears()(inputs), inputs.to(gpu.device)
