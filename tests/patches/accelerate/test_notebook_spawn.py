@@ -180,14 +180,15 @@ def test_a_guarded_script_runs_as_with_upstream_spawn_and_keeps_what_its_ranks_w
 
         guard = threading.Lock()
 
-        def train(scores, model):
+        def train(scores, model, key):
+            assert key == multiprocessing.current_process().authkey
             with guard, torch.no_grad():
                 scores[int(os.environ["RANK"])] = model.bias[0] = 7
                 print(f"workers would {multiprocessing.get_start_method()} from {__name__}")
 
         if __name__ == "__main__":
             scores, model = torch.zeros(2), torch.nn.Linear(1, 1)
-            launch(train, scores, model)
+            launch(train, scores, model, multiprocessing.current_process().authkey)
             print(scores.tolist(), model.bias.item())
     """
     printed, imports = run_script(tmp_path, body, HF_ROCM_PATCHES=activation)

@@ -5,7 +5,7 @@ import mmap
 import os
 import socket
 import sys
-from multiprocessing import connection, managers, queues, sharedctypes, synchronize
+from multiprocessing import connection, managers, process, queues, sharedctypes, synchronize
 from typing import Any
 
 import numpy
@@ -20,7 +20,14 @@ _MADE_OF_SEMAPHORES = (
     queues.SimpleQueue,
     sharedctypes.SynchronizedBase,
 )
-_HANDLES = (*_MADE_OF_SEMAPHORES, connection._ConnectionBase, managers.BaseProxy, socket.socket, torch.cuda.Event)
+_HANDLES = (
+    *_MADE_OF_SEMAPHORES,
+    connection._ConnectionBase,
+    managers.BaseProxy,
+    process.AuthenticationString,  # type: ignore[attr-defined]
+    socket.socket,
+    torch.cuda.Event,
+)
 _C_VALUES = (ctypes.Array, ctypes.Structure, ctypes._SimpleCData)
 
 
