@@ -133,6 +133,28 @@ def test_pickles_by_value_do_not_name_this_package(pickler):
     interpreter("dill", preload=("tests.support.quantized_models:preload",)).call(check)
 
 
+@on_the_newest
+@pytest.mark.parametrize("family", ["llama", "opt"])
+@pytest.mark.parametrize("pickled", [False, True])
+def test_a_chunked_loss_runs_where_stock_leaves_the_head_in_half_precision(python, family, pickled):
+    def check():
+        import cloudpickle
+        import torch
+
+        model = quantized(build(family).bfloat16(), config_for(4, "bf16"))
+        if pickled:
+            model = cloudpickle.loads(cloudpickle.dumps(model))
+        tokens, body = torch.arange(3, 11, device=model.device)[None], model.get_decoder()
+        output = model(tokens, output_hidden_states=True)
+        as_tuple = body(tokens, output_hidden_states=True, return_dict=False)
+        assert body(tokens).hidden_states is None
+        states = [output.hidden_states[-1], body(tokens).last_hidden_state, model.base_model(tokens)[0], as_tuple[0]]
+        for state in states if pickled else [*states, as_tuple[-1][-1]]:
+            assert torch.equal(torch.nn.functional.linear(state, model.lm_head.weight), output.logits)
+
+    python.call(check)
+
+
 def test_a_model_loaded_in_fp32(python):
     def check():
         reference = build("bloom")

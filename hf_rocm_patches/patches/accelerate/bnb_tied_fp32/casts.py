@@ -12,8 +12,8 @@ from torch import nn
 from hf_rocm_patches.patches.accelerate.bnb_tied_fp32.portable import (
     Portable,
     own_head_setter,
+    traced_hidden_states_cast,
     traced_input_cast,
-    traced_no_cast,
     traced_output_cast,
 )
 from hf_rocm_patches.patches.accelerate.bnb_tied_fp32.selection import Selection
@@ -45,7 +45,8 @@ def add_casts(model: nn.Module, selection: Selection, is_kept: Callable[[str], b
         # `resize_token_embeddings` builds a new head, which needs the cast too.
         model.set_output_embeddings = Portable(set_head, own_head_setter, model)
     if heads and reference and (base := _base_before_fp32(model)):
-        base.register_forward_hook(Portable(cast_hidden_states, traced_no_cast, model.get_submodule(sources[0])))
+        hook = Portable(cast_hidden_states, traced_hidden_states_cast, model.get_submodule(sources[0]))
+        getattr(base, "decoder", base).register_forward_hook(hook)  # OPT calls its base's decoder directly.
 
 
 def cast_inputs(name: str, layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
@@ -65,7 +66,7 @@ def cast_hidden_states(embedding: Any, base: nn.Module, args: Any, output: Any) 
     """A chunked loss multiplies them by the head's weight, without calling the head."""
     dtype = embedding.weight.dtype
     if type(output) is tuple:
-        return _cast(output[0], dtype), *output[1:]
+        return _replacing(output, output[0], _cast(output[0], dtype))
     if getattr(output, "last_hidden_state", None) is not None:
         output.last_hidden_state = _cast(output.last_hidden_state, dtype)
     if states := getattr(output, "hidden_states", None):
@@ -78,6 +79,12 @@ def set_head(model: nn.Module, new_embeddings: nn.Module) -> None:
     type(model).set_output_embeddings(model, new_embeddings)
     if is_new and isinstance(new_embeddings, nn.Linear) and _is_fp32(new_embeddings.weight):
         _add_input_cast(new_embeddings)
+
+
+def _replacing(value: Any, old: Any, new: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(_replacing(item, old, new) for item in value)
+    return new if value is old else value
 
 
 def _add_input_cast(layer: nn.Module) -> None:

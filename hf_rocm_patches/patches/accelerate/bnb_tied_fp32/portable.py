@@ -31,9 +31,8 @@ def traced_input_cast(name: str) -> "partial[Any]":
     """A trace cannot loop, so this casts only the first argument, which is all that torch's layers take."""
 
     def cast(layer: Any, args: Any, kwargs: Any) -> Any:
-        # Nor can it branch. The empty slice turns the pair into a traced value, which a traced flag can index.
-        dtypes = (args[0].dtype, getattr(layer, name).dtype) + args[:0]  # noqa: RUF005
-        return (args[0].to(dtypes[args[0].is_floating_point()]),) + args[1:], kwargs  # noqa: RUF005
+        dtype = _either(args[0].is_floating_point(), getattr(layer, name).dtype, args[0].dtype, args)
+        return (args[0].to(dtype),) + args[1:], kwargs  # noqa: RUF005
 
     return partial(fx.symbolic_trace(cast))
 
@@ -45,14 +44,25 @@ def traced_output_cast(reference: nn.Module, name: str, _unless_autocast: bool) 
     return partial(fx.symbolic_trace(cast), reference)
 
 
-def traced_no_cast(_embedding: nn.Module) -> "partial[Any]":
-    """A trace cannot tell a tuple from a model's output. The head's own cast keeps such a model running."""
+def traced_hidden_states_cast(embedding: nn.Module) -> "partial[Any]":
+    """Of a tuple, this casts only the first item."""
 
-    def unchanged(layer: Any, args: Any, output: Any) -> Any:
-        return output
+    def cast(embedding: Any, base: Any, args: Any, output: Any) -> Any:
+        last = output[0].to(embedding.weight.dtype)
+        is_tuple = output[:] == output
+        fields = _either(is_tuple, {}, output, args)
+        fields.__setitem__("last_hidden_state", last)
+        states = fields.get("hidden_states", ())
+        _either(states == (), {}, fields, args).__setitem__("hidden_states", states[:-1] + (last,))  # noqa: RUF005
+        return _either(is_tuple, (last,) + output[1:], output, args)  # noqa: RUF005
 
-    return partial(fx.symbolic_trace(unchanged))
+    return partial(fx.symbolic_trace(cast), embedding)
 
 
 def own_head_setter(model: nn.Module) -> "partial[Any]":
     return partial(type(model).set_output_embeddings, model)
+
+
+def _either(flag: Any, if_true: Any, if_false: Any, traced_tuple: Any) -> Any:
+    """A trace cannot branch. The empty slice turns the pair into a traced value, which a traced flag can index."""
+    return ((if_false, if_true) + traced_tuple[:0])[flag]  # noqa: RUF005
