@@ -197,6 +197,7 @@ def test_a_script_may_edit_and_save_the_budgets():
         (FIRST, "sequential", "cuda:0"),
         (FIRST, "accelerate", "cuda:0"),
         (LAST, "auto", "cpu"),
+        (LAST, "accelerate, balanced", "cpu"),
     ],
     ids=str,
 )
@@ -204,17 +205,19 @@ def test_a_mapped_model_takes_the_inputs_that_it_takes_on_stock(gpus, route, inp
     def check():
         import torch
         from accelerate import dispatch_model, infer_auto_device_map
+        from accelerate.utils import get_balanced_memory
 
         with numbered_gpus():
-            if route == "accelerate":
-                model = loaded(device_map={"": 1})  # Pretended parameters cannot be moved.
-                model = dispatch_model(model, infer_auto_device_map(model))
+            if route.startswith("accelerate"):
+                model = loaded(device_map={"": gpus.index(RADEON)})  # Pretended parameters cannot be moved.
+                budgets = get_balanced_memory(model) if "balanced" in route else None
+                model = dispatch_model(model, infer_auto_device_map(model, budgets))
             else:
                 model = loaded(device_map=route)
             logits = model.lm_head(torch.ones(1, 16, device=inputs))
             return logits.shape[1], {parameter.device.index for parameter in model.parameters()}
 
-    if route != "accelerate":  # There stock would move them.
+    if not route.startswith("accelerate"):  # There stock would move them.
         assert on(gpus, check, stock=True)[0][0] == 32
     assert on(gpus, check)[0] == (32, {gpus.index(RADEON)})
 
@@ -320,6 +323,26 @@ def test_saved_arguments_load_without_us():
 )
 def test_no_rank_starts_on_an_integrated_gpu_that_comes_last(gpus, words, ranks):
     assert on(gpus, launched, words)[0] == (ranks, len(gpus))
+
+
+@pytest.mark.parametrize(
+    ("script", "is_a_rank"),
+    [
+        ("rank = int(os.environ['LOCAL_RANK'])", True),
+        ("dist.init_process_group('nccl')", True),
+        ("rank = int(os.environ.get('LOCAL_RANK', 0))", False),
+    ],
+)
+def test_on_one_radeon_a_script_that_needs_a_rank_still_gets_one(script, is_a_rank):
+    def check():
+        from accelerate.commands import launch
+
+        Path("train.py").write_text(script)
+        with mock.patch("torch.distributed.run.run") as torchrun, mock.patch.object(launch, "simple_launcher"):
+            launch.launch_command(launch.launch_command_parser().parse_args(["--main_process_port=0", "train.py"]))
+        return [call.args[0].nproc_per_node for call in torchrun.mock_calls]
+
+    assert on(LAST, check)[0] == (["1"] if is_a_rank else [])
 
 
 @pytest.mark.parametrize("words", ["", "--multi_gpu", "--num_processes 2"])

@@ -10,6 +10,8 @@ from hf_rocm_patches.patches.accelerate import ACCELERATE
 
 _left_out = False
 """Whether the integrated GPU was left out of budgets by which no model has been placed yet."""
+_balanced = False
+"""Whether those budgets were balanced. Stock then splits even a model that fits on cuda:0."""
 
 
 class Budgets(dict[int | str, Any]):
@@ -48,13 +50,20 @@ def get_max_memory(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -
     return Budgets(budgets)
 
 
+def get_balanced_memory(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    global _balanced
+    budgets = original(*args, **kwargs)
+    _balanced = _left_out
+    return budgets
+
+
 def dispatch_model(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """A model on one device gets no hooks, and so would refuse the inputs on cuda:0 that it takes on stock."""
-    global _left_out
-    follows_our_budgets, _left_out = _left_out, False
+    """A model on one device gets no hooks, and so would refuse the inputs from another that it takes on stock."""
+    global _left_out, _balanced
     device_map = argument(args, kwargs, 1, "device_map")
-    if follows_our_budgets and isinstance(device_map, dict) and 0 not in device_map.values() and len(args) < 10:
+    if _left_out and isinstance(device_map, dict) and (_balanced or 0 not in device_map.values()) and len(args) < 10:
         kwargs["force_hooks"] = True
+    _left_out = _balanced = False
     return original(*args, **kwargs)
 
 
@@ -74,6 +83,7 @@ PATCH = Patch(
     upstream="https://github.com/unslothai/unsloth/issues/8792",
     wraps={
         "accelerate.utils.modeling:get_max_memory": get_max_memory,
+        "accelerate.utils.modeling:get_balanced_memory": get_balanced_memory,
         "accelerate.big_modeling:dispatch_model": dispatch_model,
     },
 )

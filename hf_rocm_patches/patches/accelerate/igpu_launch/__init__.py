@@ -1,11 +1,14 @@
 """Without a config, `accelerate launch` starts a rank on the processor's graphics too."""
 
 import argparse
+import linecache
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
 from hf_rocm_patches.engine import ROCM, Evidence, Patch, Releases, caution, warn
+from hf_rocm_patches.hardware import has_distributed
 from hf_rocm_patches.hardware.desktop import may_be_mixed_desktop, mixed_desktop
 from hf_rocm_patches.patches._calls import argument
 from hf_rocm_patches.patches.accelerate import ACCELERATE
@@ -34,7 +37,15 @@ def validate_launch_command(original: Callable[..., Any], /, *args: Any, **kwarg
             f"rank {rank_on_integrated} will take {desktop.integrated_gpu}, unless the script chooses otherwise. "
             f"To keep to {desktop.discrete_gpus}, start the job with {desktop.discrete_only}",
         )
-    return original(*args, **kwargs)
+    result = original(*args, **kwargs)
+    if options.num_processes == 1 and has_distributed() and _needs_to_be_a_rank(options.training_script):
+        options.multi_gpu = True  # torchrun starts it, as on stock. A plain process would get no rank or rendezvous.
+    return result
+
+
+def _needs_to_be_a_rank(script: str) -> bool:
+    signs = r"init_process_group|environ\[.(LOCAL_RANK|RANK|WORLD_SIZE).\]"
+    return any(re.search(signs, line) for line in linecache.getlines(script))
 
 
 def _leaves_the_gpus_open(options: object) -> bool:
