@@ -102,7 +102,7 @@ def _refuses_fp32(layer: nn.Module) -> bool:
 def _base_before_fp32(model: nn.Module) -> nn.Module | None:
     """A transformers model's body, where no half-precision layer comes between it and the logits."""
     base = getattr(model, "base_model", model)
-    if base is model or not isinstance(base, nn.Module):
+    if base is model or not hasattr(base, "base_model_prefix"):
         return None
     after = set(model.parameters()) - set(base.parameters())
     return None if any(parameter.dtype in _HALVES for parameter in after) else base
