@@ -1,7 +1,7 @@
 """Version-pinned fixes for Hugging Face libraries on AMD GPUs."""
 
 # Every Python process imports this file at start-up, so the public names load on first use.
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["PatchStatus", "apply", "is_amdsmi_available", "is_cdna", "is_rdna", "is_rocm_available", "revert", "status"]
 
 TYPE_CHECKING = False
