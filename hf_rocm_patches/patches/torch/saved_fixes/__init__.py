@@ -7,6 +7,7 @@ from hf_rocm_patches.hardware.launch import is_first_on_its_node
 from hf_rocm_patches.hardware.storage import fixes_file
 from hf_rocm_patches.patches.torch import TORCH
 from hf_rocm_patches.patches.torch._cures import Cure, Variables, hip_starters
+from hf_rocm_patches.patches.torch._news import is_news
 
 
 def has_saved_fixes() -> bool:
@@ -24,8 +25,9 @@ def choose_variables() -> Variables:
         caution(PATCH.id, f"{error}. `hf-rocm-patches doctor --undo-fix` removes it")
         return {}
     if variables:
-        say = warn_here if variables.keys() & COSTLY and is_first_on_its_node() else inform
-        say(PATCH.id, f"setting {' '.join(map('='.join, variables.items()))}, which `doctor --fix` has saved")
+        message = f"setting {' '.join(map('='.join, variables.items()))}, which `doctor --fix` has saved"
+        is_worth_a_warning = variables.keys() & COSTLY and is_first_on_its_node() and is_news(message)
+        (warn_here if is_worth_a_warning else inform)(PATCH.id, message)
     return variables
 
 
