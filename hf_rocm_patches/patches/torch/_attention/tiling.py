@@ -51,7 +51,7 @@ def grouped(tensor: Tensor, call: Call) -> Tensor:
 
 def part(tensor: Tensor, index: Index) -> Tensor:
     """A dimension that is broadcast stays whole."""
-    return tensor[tuple(cut if size > 1 else slice(None) for cut, size in zip(index, tensor.shape, strict=False))]
+    return tensor[tuple(cut if tensor.size(dim) > 1 else slice(None) for dim, cut in enumerate(index))]
 
 
 def boxes(sizes: Sequence[int], most: int) -> list[Index]:
@@ -77,7 +77,7 @@ class Run:
 
     def __init__(self, heads: Heads, index: Index, rows_per_block: int, precision: torch.dtype) -> None:
         self.index, self.precision, self._heads = index, precision, heads
-        counts = [min(cut.stop, size) - cut.start for cut, size in zip(index, heads.query.shape, strict=False)]
+        counts = [min(cut.stop, size) - cut.start for cut, size in zip(index, heads.query.shape[:-3], strict=True)]
         self._head_shape = (*counts, heads.query.size(-3))
         length, keys = heads.query.size(-2), _keys_in_sight(heads)
         self._key, self._value = (_matrices(it[(*index, slice(None), slice(keys))]) for it in (heads.key, heads.value))
