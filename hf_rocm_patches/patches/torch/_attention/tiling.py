@@ -136,9 +136,7 @@ class Run:
 def runs(heads: Heads, precision: torch.dtype, bytes_per_block: int | None = None) -> Iterator[Run]:
     *outer, group, length, size = heads.query.shape
     rows_in_all = (bytes_per_block or BYTES_PER_BLOCK) // precision.itemsize // _keys_in_sight(heads)
-    rows = max(1, min(rows_in_all // group, length))
-    if heads.is_causal:  # More rows only where all heads together leave room for them.
-        rows = min(rows, max(CAUSAL_ROWS, min(rows_in_all // math.prod(outer) // group, length // 2)))
+    rows = max(1, min(rows_in_all // group, length, CAUSAL_ROWS if heads.is_causal else length))
     # With few queries, the copies of the keys and the values are the larger part.
     for index in boxes(outer, rows_in_all // max(group * rows, size + heads.value.size(-1))):
         yield Run(heads, index, rows, precision)
