@@ -19,7 +19,8 @@ _CONVERTERS = {
 def build(converter: str, original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
     """It only warns: a job that writes a seed checkpoint builds its converters too, and multiplies nothing."""
     original(*args, **kwargs)
-    if "Grouped" not in converter and _emulates(converter, argument(args, kwargs, 1, "job_config") or kwargs["config"]):
+    config = argument(args, kwargs, 1, "job_config" if "job_config" in kwargs else "config")
+    if "Grouped" not in converter and _emulates(converter, config):
         return
     number_format, gpu = ("MXFP8", _gpu_without_mxfp8()) if "MX" in converter else ("FP8", gpu_without_fp8())
     if gpu:
