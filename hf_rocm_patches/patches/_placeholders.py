@@ -21,7 +21,8 @@ _slots: set[tuple[type, str]] = set()
 
 
 def note(module: Module, name: str, buffer: torch.Tensor) -> None:
-    blank = buffer.detach().zero_()  # Some releases leave whatever the memory held.
+    # Some releases leave whatever the memory held. The sign survives casts and copies, and a user's zeros lack it.
+    blank = buffer.detach().fill_(-0.0)
     _notes.setdefault(module, {})[name] = _Note(blank, _writes(blank))
     _slots.add((type(module), name))
 
@@ -45,5 +46,7 @@ def _writes(tensor: torch.Tensor) -> int:
 
 
 def _is_blank(buffer: torch.Tensor) -> bool:
-    """A write through `.data` is not counted, so the values have to be looked at too."""
-    return type(buffer) is torch.Tensor and buffer.layout == torch.strided and not buffer.to(torch.bool).any()
+    """Whether it has the values that `note` gave. The notes miss a write through `.data`, and a copy's whole past."""
+    if type(buffer) is not torch.Tensor or buffer.layout != torch.strided or buffer.to(torch.bool).any():
+        return False
+    return not buffer.is_floating_point() or bool(buffer.float().signbit().all())

@@ -35,6 +35,7 @@ def test_a_placeholder_takes_rank_zeros_values_whatever_became_of_the_model(pyth
         changes = [
             lambda model: model,
             lambda model: model.bfloat16(),
+            lambda model: copy.deepcopy(model.half()).float(),
             copy.deepcopy,
             lambda model: peft.get_peft_model(model, peft.LoraConfig(target_modules=["q_proj"])),
             lambda model: torch.nn.Sequential(model, torch.nn.Linear(2, 2)),
@@ -64,15 +65,20 @@ def test_what_the_user_sets_afterwards_stays_as_on_stock(python):
             ("table", lambda model: setattr(model.table, "data", flag())),
             ("table", lambda model: model.table.copy_(flag())),
             ("table", lambda model: (model.table.copy_(flag()), model.bfloat16())),
+            ("table", lambda model: model.table.data.copy_(flag())),
+            ("table", lambda model: setattr(model, "table", flag(torch.bfloat16))),
+            ("table", lambda model: (setattr(model, "table", flag()), model.bfloat16())),
             ("model.rotary_emb.inv_freq", lambda model: model.model.rotary_emb.inv_freq.fill_(rank == 0)),
         ]
         found = []
         for name, change in changes:
             change(model := loaded(rank))
             found += set(accelerator.prepare(model).get_buffer(name).tolist())
-        return found
+        copied = copy.deepcopy(loaded(rank))
+        copied.table = flag()
+        return [*found, *set(accelerator.prepare(copied).table.tolist())]
 
-    assert on_ranks(python, 2, on_rank) == on_ranks(python, 2, on_rank, without=ALL) == [[1] * 8, [0] * 8]
+    assert on_ranks(python, 2, on_rank) == on_ranks(python, 2, on_rank, without=ALL) == [[1] * 12, [0] * 12]
 
 
 @pytest.mark.parametrize("weights", ["real", "meta", "zero"])
