@@ -124,6 +124,29 @@ def test_a_wrapper_around_the_loader_sees_and_edits_fp32():
     assert on_ranks(python_with(NEW), 2, on_rank) == on_ranks(python_with(NEW), 2, on_rank, without=ALL)
 
 
+def test_another_loader_does_not_keep_the_weights_in_both_dtypes():
+    def on_rank(_):
+        from accelerate.utils import fsdp_utils
+        from torch.multiprocessing.reductions import StorageWeakRef
+
+        from tests.support.fsdp2_checks import accelerator_for
+        from tests.support.fsdp2_models import build
+
+        model, loader, kept = build("llama").bfloat16(), fsdp_utils.fsdp2_load_full_state_dict, []
+        in_bf16 = [StorageWeakRef(parameter.untyped_storage()) for parameter in model.parameters()]
+
+        def load_and_count(*args, **options):
+            loader(*args, **options)
+            kept.append(sum(not storage.expired() for storage in in_bf16))
+
+        fsdp_utils.fsdp2_load_full_state_dict = load_and_count
+        accelerator_for(mixed_precision="bf16").prepare(model)
+        return kept
+
+    patched, stock = (on_ranks(python_with(NEW), 2, on_rank, without=off) for off in (["fsdp2-load"], ALL))
+    assert patched[0] == stock[0] == [0]
+
+
 def test_whoever_holds_the_old_parameters_still_has_their_values():
     def on_rank(_):
         import torch

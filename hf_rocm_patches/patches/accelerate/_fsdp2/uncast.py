@@ -1,6 +1,5 @@
 """A state dict whose upcast has been put off. fsdp2-upcast makes it, and fsdp2-load casts on the way to the GPU."""
 
-import functools
 from collections import OrderedDict
 from collections.abc import Mapping, MutableMapping
 from typing import Any
@@ -20,9 +19,10 @@ class Uncast:
     def __init__(self, source: torch.Tensor) -> None:
         self.source = source
 
-    @functools.cached_property
     def upcast(self) -> torch.Tensor:
-        return self.source.to(torch.float32)
+        """In the source's place, as in accelerate. Keeping both would take half as much memory again."""
+        self.source = self.source.to(torch.float32)
+        return self.source
 
 
 class UpcastOnReading(OrderedDict[str, Any]):
@@ -30,7 +30,7 @@ class UpcastOnReading(OrderedDict[str, Any]):
 
     def __getitem__(self, key: str) -> Any:
         value = super().__getitem__(key)
-        return value.upcast if isinstance(value, Uncast) else value
+        return value.upcast() if isinstance(value, Uncast) else value
 
     # dict's own would go past __getitem__.
     get, items, values, pop = Mapping.get, Mapping.items, Mapping.values, MutableMapping.pop  # type: ignore[assignment]
@@ -38,7 +38,4 @@ class UpcastOnReading(OrderedDict[str, Any]):
 
     def without_casts(self) -> dict[str, Any]:
         """What has been read is upcast already, and may have been edited."""
-        return {
-            key: vars(value).get("upcast", value.source) if isinstance(value, Uncast) else value
-            for key, value in OrderedDict.items(self)
-        }
+        return {key: value.source if isinstance(value, Uncast) else value for key, value in OrderedDict.items(self)}

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from accelerate.utils import fsdp_utils
 from torch.nn import Module, Parameter
 
 from hf_rocm_patches.engine import inform, may_bypass, swapped
@@ -20,21 +19,23 @@ _MAKERS_OF_A_STATE_DICT = ("state_dict", "_save_to_state_dict", "get_extra_state
 
 
 def shard_without_upcast(shard: Callable[[], Module], accelerator: Any, model: Module) -> Module:
+    from accelerate.utils import fsdp_utils
+
     parameters = _parameters_to_spare(accelerator, model)
     if not (parameters and may_bypass("fsdp2-upcast")):
         return shard()
     inform("fsdp2-upcast", "the weights become fp32 as they are loaded, and not in host memory beforehand")
-    sources = [parameter.data for parameter in parameters]
+    weights = {parameter: Uncast(parameter.data) for parameter in parameters}
     try:
         for parameter in parameters:
             # Through `.data`, as accelerate upcasts, so that ties hold. Were one ever read, NaN would show it.
             parameter.data = torch.full([], torch.nan, dtype=torch.float32, device="cpu").expand(parameter.shape)
-        by_address = {each.data_ptr(): Uncast(source) for each, source in zip(parameters, sources, strict=True)}
+        by_address = {parameter.data_ptr(): weight for parameter, weight in weights.items()}
         with swapped(fsdp_utils, _LOADER, _given_sources(getattr(fsdp_utils, _LOADER), by_address)):
             return shard()
     finally:  # For a model that failed, and for whoever else holds these parameters.
-        for parameter, source in zip(parameters, sources, strict=True):
-            parameter.data = source
+        for parameter, weight in weights.items():
+            parameter.data = weight.source
 
 
 def _given_sources(loader: Callable[..., Any], by_address: dict[int, Uncast]) -> Callable[..., Any]:
