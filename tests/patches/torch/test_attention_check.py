@@ -177,6 +177,23 @@ def test_a_kept_graph_is_recomputed_again_after_the_last_check(radeon):
         assert "OnTrial" not in kit.attention(*kit.inputs()).grad_fn.name()
 
 
+def test_the_last_check_falls_between_two_backward_passes_through_one_checkpoint(radeon):
+    @radeon
+    def _(torch, kit):
+        def branches(query, key, other):
+            return kit.attention(query, key, key).tanh(), other.tanh().sin()
+
+        def step():
+            tensors = kit.inputs()
+            for branch in kit.checkpointed(branches, "non-reentrant")(*tensors):
+                branch.sum().backward()  # The second recomputes the attention too, whose own backward pass is over.
+            return [tensor.grad for tensor in tensors]
+
+        for _ in range(kit.trust.CHECKS + 1):
+            kit.assert_like_stock(step, 1e-5)
+        assert "OnTrial" not in kit.attention(*kit.inputs()).grad_fn.name()
+
+
 def test_a_sound_kernel_gives_the_same_bits_and_is_soon_left_alone(radeon):
     @radeon
     def _(torch, kit):

@@ -13,6 +13,7 @@ from torch._C import (
     DispatchKey,
     DispatchKeySet,
     _are_functorch_transforms_active,
+    _current_graph_task_id,
     _DisableAutocast,
     _DisableTorchDispatch,
     _dispatch_keys,
@@ -86,6 +87,11 @@ def saved_tensors_are_hooked() -> bool:
             return False
     except RuntimeError:
         return True
+
+
+def may_be_recomputing() -> bool:
+    """As a non-reentrant checkpoint does inside a backward pass."""
+    return _current_graph_task_id() != -1 and saved_tensors_are_hooked()
 
 
 def is_capturing(tensor: Tensor) -> bool:

@@ -38,14 +38,17 @@ class _Tally:
 class _Kind:
     def __init__(self) -> None:
         self.outputs, self.gradients = _Tally(), _Tally()
-        self.is_wrong = False
+        self.is_wrong = self.has_passed = False
         self.awaiting_recomputation = weakref.WeakSet[Any]()
-        """Checkpointing raises unless a call saves the same tensors again, so the trial lasts as long as these do."""
+        """Checkpointing needs a call to save the same tensors again, so the trial lasts as long as these do."""
 
     def is_trusted(self, call: Call) -> bool:
         if self.is_wrong or not self.outputs.is_full:
             return False
-        return (self.gradients.is_full and not self.awaiting_recomputation) or not call.trains
+        if not self.has_passed and self.gradients.is_full and not self.awaiting_recomputation:
+            # A checkpoint's other branches recompute a call even after its own backward pass.
+            self.has_passed = not surroundings.may_be_recomputing()
+        return self.has_passed or not call.trains
 
 
 _kinds = defaultdict[Hashable, _Kind](_Kind)
