@@ -262,6 +262,7 @@ def test_no_tensor_is_larger_than_a_block(radeon):
         with Sizes():
             kit.results(kit.attention, tensors, is_causal=True, enable_gqa=True)
             kit.results(kit.attention, [*tensors, mask], enable_gqa=True)
+            kit.results(kit.attention, kit.inputs(1, 1, queries=2000, keys=20), is_causal=True)
         assert 10_000 < max(sizes) <= 20_000
 
 

@@ -83,6 +83,31 @@ def test_the_random_state_is_stocks(job):
         kit.assert_like_stock(draws)
 
 
+def test_autograd_may_be_switched_between_and_around_the_passes(job):
+    @job
+    def _(torch, kit):
+        def frozen_in_between():
+            tensors = kit.inputs()
+            loss = kit.attention(*tensors).square().sum()
+            tensors[0].requires_grad_(False)
+            loss.backward()
+            return [tensor.grad for tensor in tensors[1:]]
+
+        def backward_in_inference_mode():
+            tensors = kit.inputs()
+            loss = kit.attention(*tensors).square().sum()
+            with torch.inference_mode():
+                return list(torch.autograd.grad(loss, tensors))
+
+        def learnt_queries_in_inference_mode():
+            query = kit.inputs()[0]
+            with torch.inference_mode(), torch.enable_grad():
+                return [kit.attention(query, *kit.inputs(trains=False)[1:])]
+
+        for compute in (frozen_in_between, backward_in_inference_mode, learnt_queries_in_inference_mode):
+            kit.assert_like_stock(compute, 1e-5)
+
+
 def test_double_backward_and_batched_gradients(job):
     @job
     def _(torch, kit):

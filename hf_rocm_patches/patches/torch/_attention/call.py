@@ -38,7 +38,8 @@ class Call(NamedTuple):
 
     @property
     def trains(self) -> bool:
-        return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in self.tensors)
+        is_recorded = torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
+        return is_recorded and any(tensor is not None and tensor.requires_grad for tensor in self.tensors)
 
     def backend(self) -> int | None:
         """The SDPBackend that torch would take. None where it would raise."""
@@ -103,11 +104,15 @@ def copy_of_mask(mask: Tensor) -> Tensor:
 def differentiate(attend: Callable[[Call], Tensor], call: Call, upstream: Tensor, needed: Sequence[bool]) -> Gradients:
     """From inside a backward pass: the gradients that autograd gives for `attend`, which runs once more for that."""
     create_graph = torch.is_grad_enabled()
-    with torch.enable_grad(), surroundings.without_autocast(), own_saved_tensors(), surroundings.unseen_by_modes():
+    recording = torch.inference_mode(False)  # Unlike `enable_grad`, also where the backward pass began in that mode.
+    with recording, surroundings.without_autocast(), own_saved_tensors(), surroundings.unseen_by_modes():
         # Aliases, since the query may be the key, and hooks on the user's tensors must run once.
         inputs = [tensor if tensor is None else tensor[...] for tensor in call.tensors]
+        wanted = [tensor for tensor, is_needed in zip(inputs, needed, strict=True) if is_needed and tensor is not None]
+        for tensor in wanted:
+            if not tensor.requires_grad:  # A parameter that was frozen after the forward pass.
+                tensor.requires_grad_()
         output = attend(call.with_tensors(inputs))
-    wanted = [tensor for tensor, is_needed in zip(inputs, needed, strict=True) if is_needed]
     found = iter(torch.autograd.grad(output, wanted, upstream, create_graph=create_graph))
     return [next(found) if is_needed else None for is_needed in needed]
 
