@@ -5,6 +5,7 @@ The format is LLVM's: https://clang.llvm.org/docs/ClangOffloadBundler.html
 
 import re
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 _PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
@@ -18,15 +19,21 @@ _INDEX_SIZE = 4096  # The index of targets comes first, and has room for 60 in t
 
 def oldest_hip_for(library: Path) -> tuple[int, int]:
     """An older HIP takes the library's compressed code for an ELF file, and crashes."""
-    header = _COMPRESSED.search(library.read_bytes())
+    header = _COMPRESSED.search(_contents(library))
     return _OLDEST_HIP[header[2]] if header else (0, 0)
 
 
 def architectures_in(library: Path) -> set[str] | None:
-    """None where the file does not say, or has generic code, which serves GPUs that it does not name."""
-    targets = re.findall(rb"-amd-amdhsa--?([a-z][a-z0-9]*(?:-\d+)?(?:-generic)?)", _index_of(library.read_bytes()))
+    """None where the file does not say or cannot be read, or has generic code, which serves GPUs that it does not name."""
+    targets = re.findall(rb"-amd-amdhsa--?([a-z][a-z0-9]*(?:-\d+)?(?:-generic)?)", _index_of(_contents(library)))
     names = {target.decode() for target in targets}
     return names if names and all(re.fullmatch(r"gfx[0-9a-f]+", name) for name in names) else None
+
+
+def _contents(library: Path) -> bytes:
+    with suppress(OSError):
+        return library.read_bytes()
+    return b""
 
 
 def _index_of(library: bytes) -> bytes:
@@ -35,7 +42,12 @@ def _index_of(library: bytes) -> bytes:
         return library.partition(_PLAIN)[2][: _INDEX_SIZE - len(_PLAIN)]
     packed = memoryview(library)[header.start() + _HEADER_SIZES[header[1]] :]
     if header[2] == _ZLIB:
-        return zlib.decompressobj().decompress(packed, _INDEX_SIZE)
-    import zstandard
+        with suppress(zlib.error):
+            return zlib.decompressobj().decompress(packed, _INDEX_SIZE)
+        return b""
+    with suppress(ImportError):  # After an install with --no-deps.
+        import zstandard
 
-    return zstandard.ZstdDecompressor().stream_reader(packed).read(_INDEX_SIZE)
+        with suppress(zstandard.ZstdError):
+            return zstandard.ZstdDecompressor().stream_reader(packed).read(_INDEX_SIZE)
+    return b""

@@ -52,3 +52,13 @@ def test_real_libraries(rocm):
     library = python_path("bitsandbytes==0.49.2")[0] / f"bitsandbytes/libbitsandbytes_rocm{rocm}.so"
     assert architectures_in(library) == {"gfx90a", "gfx942", "gfx1100", "gfx1101"}
     assert oldest_hip_for(library) == (6, int(rocm[1]))
+
+
+@pytest.mark.parametrize("method", [b"\0", b"\1"], ids=["zlib", "zstd"])
+def test_code_that_does_not_unpack_names_no_architecture(tmp_path, method):
+    (library := tmp_path / "library.so").write_bytes(b"CCOB\3\0" + method + b"\0" + b"of another format" * 9)
+    assert architectures_in(library) is None
+
+
+def test_a_file_that_has_gone_says_nothing(tmp_path):
+    assert (architectures_in(tmp_path / "gone.so"), oldest_hip_for(tmp_path / "gone.so")) == (None, (0, 0))
