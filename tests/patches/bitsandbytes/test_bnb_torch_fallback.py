@@ -214,3 +214,57 @@ def test_a_gpu_with_kernels_runs_none_of_our_code_in_a_call():
         return [name for name in files if "bnb_torch_fallback/" in name or name.endswith("bitsandbytes/_library.py")]
 
     assert python().call(check) == []
+
+
+def test_without_zstandard_a_healthy_job_is_stocks_and_silent(capfd):
+    def check():
+        sys.modules["zstandard"] = None
+        _, said = start("gfx1100")
+        return bool(kernels_for(rows=64)), said()
+
+    assert python().call(check) == (True, [])
+    assert "hf_rocm_patches" not in "".join(capfd.readouterr())
+
+
+def gpu_operator(name):
+    """Unlike `on_the_gpu_backend`, this leaves autocast and autograd's count of changes on."""
+    import torch
+
+    torch.cuda.set_device = lambda _: None
+    operator = getattr(torch.ops.bitsandbytes, name).default
+    return lambda *args: operator.redispatch(torch.DispatchKeySet(torch.DispatchKey.CUDA), *args)
+
+
+@pytest.mark.parametrize("release", [OLDEST, INSTALLED])
+def test_the_8_bit_product_is_exact_under_autocast(release):
+    def check():
+        import torch
+
+        _, said = start("gfx906")
+        left, right = torch.randint(-127, 128, (2, 8, 1024), dtype=torch.int8)
+        for dtype in (torch.float16, torch.bfloat16):
+            with torch.autocast("cpu", dtype):
+                assert gpu_operator("int8_linear_matmul")(left, right).equal(left.int() @ right.int().T)
+        assert said() == ["WARNING"]
+
+    python(release).call(check)
+
+
+@pytest.mark.parametrize("release", [OLDEST, INSTALLED])
+def test_quantizing_to_8_bits_goes_by_the_last_dimension_and_spares_what_autograd_has_saved(release):
+    def check():
+        import torch
+
+        start("gfx906")
+        quantize, values = gpu_operator("int8_vectorwise_quant"), torch.randn(2, 16, 16).half()
+        quantized, scales, _ = quantize(values)
+        assert relative_error(quantized * scales.view(2, 16, 1) / 127, values) < 0.02
+        weight, inputs = (
+            torch.ones(16, dtype=torch.float16, requires_grad=True),
+            values[0].index_fill(1, torch.tensor(3), 9),
+        )
+        loss = (inputs * weight).sum()
+        assert 3 in quantize(inputs, 6.0)[2]
+        loss.backward()
+
+    python(release).call(check)

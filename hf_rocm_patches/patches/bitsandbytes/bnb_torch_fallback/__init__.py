@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hf_rocm_patches.engine import ROCM, Binding, Carry, Evidence, Patch, Releases, Target, warn
+from hf_rocm_patches.patches._calls import argument
 from hf_rocm_patches.patches.bitsandbytes import BITSANDBYTES
 from hf_rocm_patches.patches.bitsandbytes._library import is_unusable_somewhere, loaded_library, why_unusable
 
@@ -27,13 +28,13 @@ def get_cuda_specs(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -
     from hf_rocm_patches.hardware.offload_bundles import oldest_hip_for
 
     chosen = loader.get_cuda_bnb_library_path(specs)
-    return None if chosen.exists() and specs.cuda_version_tuple < oldest_hip_for(chosen) else specs
+    return None if specs.cuda_version_tuple < oldest_hip_for(chosen) else specs
 
 
-def native_function(original: Callable[..., Any], /, self: Any, name: str) -> Any:
+def native_function(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     from hf_rocm_patches.patches.bitsandbytes.bnb_torch_fallback.native import guarded
 
-    return guarded(original(self, name), name)
+    return guarded(original(*args, **kwargs), argument(args, kwargs, 1, "name"))
 
 
 def register_kernel(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -61,7 +62,7 @@ def get_paged(original: Callable[..., Any], /, *shape: int, **options: Any) -> A
 
 
 def fill(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
-    if len(args) != 2 or getattr(args[0], "is_paged", False) or not why_unusable(args[0].device.index):
+    if len(args) != 2 or kwargs or getattr(args[0], "is_paged", False) or not why_unusable(args[0].device.index):
         return original(*args, **kwargs)
     args[0].fill_(args[1])
 

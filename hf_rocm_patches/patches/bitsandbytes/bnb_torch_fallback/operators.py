@@ -5,6 +5,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+import torch
+
 from hf_rocm_patches.engine import warn
 from hf_rocm_patches.patches._calls import argument
 from hf_rocm_patches.patches.bitsandbytes.bnb_torch_fallback.native import REMEDY, NoKernel
@@ -19,7 +21,8 @@ _in_torch: dict[str, Kernel] = {}
 def with_fallback(operator: str, backend: str, *, kernel: Kernel) -> Kernel:
     """What to register in place of `kernel`."""
     if backend == "default" or (operator, backend) == (_OPTIMIZER_8BIT, "cpu"):
-        _in_torch[operator] = kernel
+        adapter = _ADAPTERS.get(operator)
+        _in_torch[operator] = functools.partial(adapter, kernel) if adapter else kernel
     if backend != "cuda":
         return kernel
 
@@ -55,3 +58,23 @@ def _fallback(operator: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> K
 def _into_last_argument(kernel: Kernel, *args: Any) -> None:
     *inputs, out = args
     out.copy_(kernel(*inputs).reshape(out.shape))
+
+
+def _without_autocast(kernel: Kernel, left: Any, *others: Any) -> Any:
+    """torch's version multiplies the integers as floats, whose sums would overflow autocast's float16."""
+    with torch.autocast(left.device.type, enabled=False):
+        return kernel(left, *others)
+
+
+def _on_a_copy_in_rows(kernel: Kernel, values: Any, threshold: float = 0.0) -> Any:
+    """torch's version takes only a matrix. It also writes to it, which autograd would take for a change."""
+    rows = values.reshape(-1, values.shape[-1])
+    quantized, *rest = kernel(rows.clone() if threshold else rows, threshold)
+    return quantized.view(values.shape), *rest
+
+
+_ADAPTERS: dict[str, Kernel] = {
+    "bitsandbytes::int8_linear_matmul": _without_autocast,
+    "bitsandbytes::int8_linear_matmul.out": _without_autocast,
+    "bitsandbytes::int8_vectorwise_quant": _on_a_copy_in_rows,
+}
