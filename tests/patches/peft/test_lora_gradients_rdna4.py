@@ -140,3 +140,33 @@ def test_an_adapters_output_can_be_changed_in_place(python):
         assert layer.weight.grad.eq(12).all() and layer.bias.grad.eq(12).all()
 
     python.call(check)
+
+
+def test_the_gradients_lie_in_memory_as_on_stock(python):
+    def check():
+        import torch
+
+        said, layer = start(), lora_layer(torch.nn.Linear(128, 64)).bfloat16()
+        loss = layer(as_if_on_gpu(torch.ones(4, 128, dtype=torch.bfloat16))).sum()
+        gradients = torch.autograd.grad(loss, [it for it in layer.parameters() if it.requires_grad])
+        return [it.is_contiguous() for it in gradients], said()
+
+    assert python.call(check) == ([True, True], ["INFO"])
+
+
+def test_a_trace_can_be_saved_and_an_inner_layer_compiled(python):
+    def check():
+        import io
+
+        import torch
+
+        from hf_rocm_patches.patches.peft.lora_gradients_rdna4.linear import WithSafeGradients
+
+        layer, inputs = torch.nn.Linear(16, 8, dtype=torch.bfloat16), torch.ones(2, 3, 16, dtype=torch.bfloat16)
+        compiled = torch.compile(lambda inputs: layer(inputs), backend="eager", fullgraph=True)
+        with WithSafeGradients():
+            traced = torch.jit.trace(layer, inputs)
+            assert compiled(inputs).equal(traced(inputs))
+        torch.jit.save(traced, io.BytesIO())
+
+    python.call(check)

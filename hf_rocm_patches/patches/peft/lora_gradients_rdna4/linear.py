@@ -14,18 +14,24 @@ _16_BITS = (torch.bfloat16, torch.float16)
 
 class WithSafeGradients(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, function: Callable[..., Any], _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is not _linear or kwargs or (dtype := _dtype_at_risk(*args)) is None:
+        if function is not _linear or kwargs or _is_transformed() or (dtype := _dtype_at_risk(*args)) is None:
             return function(*args, **kwargs or {})
         inform(_ID, "LoRA's weight gradients use another layout of their product, since the usual one can fault")
         inputs, weight, bias = (tensor if tensor is None else tensor.to(dtype) for tensor in (*args, None)[:3])
         return _Linear.apply(inputs, weight, bias)
 
 
+def _is_transformed() -> bool:
+    """Traces and transforms get torch's own function. A layer inside the LoRA layer may be compiled by itself."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return True
+    return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+
+
 def _dtype_at_risk(inputs: Any, weight: Any, bias: Any = None) -> Any:
-    """The 16-bit dtype in which this call would compute, if it trains a plain weight by plain autograd."""
+    """The 16-bit dtype in which this call would compute, if it trains a plain weight."""
     is_plain = type(weight) in (torch.Tensor, torch.nn.Parameter) and weight.ndim == 2 and not inputs.is_nested
-    is_transformed = torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
-    if not (is_plain and weight.requires_grad and torch.is_grad_enabled()) or is_transformed:
+    if not (is_plain and weight.requires_grad and torch.is_grad_enabled()):
         return None
     dtypes = {tensor.dtype for tensor in (inputs, weight, bias) if tensor is not None}
     if torch.is_autocast_enabled(weight.device.type) and dtypes <= {*_16_BITS, torch.float32}:
@@ -48,7 +54,7 @@ class _Linear(torch.autograd.Function):
         # Only the narrow one, as wide as the rank, is copied.
         weight_gradient = _product(grad, rows) if weight.shape[0] <= weight.shape[1] else _product(rows, grad).t()
         input_gradient = grad.contiguous().mm(weight).view(inputs.shape) if wants_inputs else None
-        return input_gradient, weight_gradient, grad.sum(0) if wants_bias else None
+        return input_gradient, weight_gradient.contiguous(), grad.sum(0) if wants_bias else None
 
 
 def _product(narrow: Any, wide: Any) -> Any:
