@@ -14,26 +14,29 @@ _KNOB, _VARIABLE = "use_buffer_ops", "AMDGCN_USE_BUFFER_OPS"
 _MARK = "-no-buffer-ops"
 
 
-def make_ttgir(original: Callable[..., Any], /, mod: Any, metadata: Any, options: Any) -> Any:
-    knobs = sys.modules["triton.knobs"]
+def make_ttgir(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if len(args) != 3 or kwargs:
+        return original(*args, **kwargs)
+    knobs, options = sys.modules["triton.knobs"], args[2]
     if not (_goes_without(options.arch) and knobs.amd.use_buffer_ops):
-        return original(mod, metadata, options)
+        return original(*args)
     inform(PATCH.id, f"Triton compiles for {options.arch} without buffer operations, which write nothing there")
     without = copy.copy(knobs.amd)
     vars(without)[_KNOB] = False  # Assigning to it would also set the variable, for every child and every GPU.
     with swapped(knobs, "amd", without):
-        return original(mod, metadata, options)
+        return original(*args)
 
 
-def backend_hash(original: Callable[[Any], str], /, self: Any) -> str:
+def backend_hash(original: Callable[..., str], /, *args: Any, **kwargs: Any) -> str:
     """Part of the key of each kernel in Triton's cache."""
-    return original(self) + _MARK * _goes_without(self.target.arch)
+    return original(*args, **kwargs) + _MARK * _goes_without(args[0].target.arch)
 
 
-def triton_key(original: Callable[[], str], /) -> str:
+def triton_key(original: Callable[..., str], /, *args: Any, **kwargs: Any) -> str:
     """All that Inductor knows of Triton as it looks up a compiled graph, which brings its kernels along."""
+    key = original(*args, **kwargs)
     architectures = [current_architecture(), *(gpu.architecture for gpu in visible_gpus() or ())]
-    return original() + _MARK * any(found and _goes_without(found.name) for found in architectures)
+    return key + _MARK * any(found and _goes_without(found.name) for found in architectures)
 
 
 def _goes_without(architecture: str) -> bool:

@@ -4,25 +4,26 @@ from collections.abc import Callable
 from typing import Any
 
 from hf_rocm_patches.engine import ROCM, Carry, Evidence, Patch, Releases
+from hf_rocm_patches.hardware.modules import namespace_of
 from hf_rocm_patches.patches.triton import TRITON
 
 
-def init_handles(original: Callable[[Any], None], /, self: Any) -> None:
+def init_handles(original: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
     """Triton calls this at every launch. It loads the kernel the first time, and that is where it refuses one."""
-    if self.module is not None or self.metadata.target.backend != "hip":
-        return original(self)
+    if len(args) != 1 or kwargs or args[0].module is not None or args[0].metadata.target.backend != "hip":
+        return original(*args, **kwargs)
     from hf_rocm_patches.patches.triton.triton_launch_limits.loading import load
 
-    return load(original, self)
+    return load(original, args[0])
 
 
 def autotune(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     try:
         return original(*args, **kwargs)
-    except Exception as error:
+    except namespace_of("triton.runtime.errors").get("OutOfResources", ()):
         from hf_rocm_patches.patches.triton.triton_launch_limits.loading import nothing_fitted, tuning_again
 
-        if not nothing_fitted(args[0], error):
+        if not nothing_fitted(args[0]):
             raise
     with tuning_again(args[0]):
         return original(*args, **kwargs)

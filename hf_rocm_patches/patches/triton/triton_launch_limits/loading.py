@@ -9,8 +9,6 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
-from triton.runtime.errors import OutOfResources
-
 from hf_rocm_patches.engine import swapped
 from hf_rocm_patches.patches.triton.triton_launch_limits.shrinking import check_threads, fits, shrink
 
@@ -19,6 +17,8 @@ _is_tuning_again = ContextVar("is_tuning_again", default=False)
 
 
 def load(original: Callable[[Any], None], kernel: Any) -> None:
+    from triton.runtime.errors import OutOfResources
+
     callers = [frame for frame, _ in traceback.walk_stack(sys._getframe()) if not _is_ours(frame)]
     is_launch = _module_of(callers[0]) == "triton.compiler.compiler"
     inductor = _inductors_tuner(callers)
@@ -35,9 +35,9 @@ def load(original: Callable[[Any], None], kernel: Any) -> None:
     return original(kernel)
 
 
-def nothing_fitted(tuner: Any, error: Exception) -> bool:
+def nothing_fitted(tuner: Any) -> bool:
     """Triton then launches the first configuration. That one could not be shrunk, but another may."""
-    if not (isinstance(error, OutOfResources) and tuner.cache):
+    if not tuner.cache:
         return False
     timings = list(getattr(tuner, "configs_timings", {}).values())
     return len(timings) > 1 and all(timing in (math.inf, [math.inf] * 3) for timing in timings)
@@ -67,7 +67,7 @@ def _inductors_tuner(callers: list[FrameType]) -> Any:
     return None
 
 
-def _inductor_can_choose(tuner: Any, refusal: OutOfResources) -> bool:
+def _inductor_can_choose(tuner: Any, refusal: Any) -> bool:
     lowers_stages_itself = refusal.name == "shared memory" and hasattr(tuner, "compile_by_disabling_pipelining")
     return lowers_stages_itself or any(fits(result.kernel) for result in tuner.compile_results)
 

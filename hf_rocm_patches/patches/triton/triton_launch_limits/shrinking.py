@@ -9,10 +9,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import triton
-from triton.runtime import driver
-from triton.runtime.errors import OutOfResources
-
 from hf_rocm_patches.engine import warn
 
 _ID = "triton-launch-limits"
@@ -24,11 +20,15 @@ _too_large: set[str] = set()
 
 def check_threads(kernel: Any) -> None:
     """Triton itself checks only from 3.4 on, and only once it has loaded the kernel."""
+    from triton.runtime.errors import OutOfResources
+
     if _threads(kernel) > _MOST_THREADS:
         raise OutOfResources(_threads(kernel), _MOST_THREADS, "threads")
 
 
 def fits(kernel: Any) -> bool:
+    from triton.runtime import driver
+
     device = driver.active.utils.get_device_properties(driver.active.get_current_device())
     return _threads(kernel) <= _MOST_THREADS and kernel.metadata.shared <= device["max_shared_mem"]
 
@@ -58,6 +58,8 @@ def _largest_that_fits(kernel: Any) -> Any:
 
 
 def _compiled(program: str, asked: Any, warps: int, most_stages: int) -> Any:
+    import triton
+
     options = {name: _as_tuples(value) for name, value in asked._asdict().items()}
     options |= {"num_warps": warps, "num_stages": min(asked.num_stages, most_stages)}
     with tempfile.TemporaryDirectory() as folder:

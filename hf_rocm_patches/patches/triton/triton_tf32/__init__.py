@@ -7,12 +7,18 @@ from hf_rocm_patches.engine import ROCM, Carry, Evidence, Patch, Releases, Targe
 from hf_rocm_patches.patches.triton import TRITON
 
 
-def precision_in_method(original: Callable[..., Any], /, self: Any, input_precision: Any) -> Any:
-    return original(self, _offered(input_precision, self.builder.options))
+def precision_in_method(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if len(args) != 2 or kwargs:
+        return original(*args, **kwargs)
+    semantic, precision = args
+    return original(semantic, _offered(precision, semantic.builder.options))
 
 
-def precision_in_function(original: Callable[..., Any], /, input_precision: Any, builder: Any) -> Any:
-    return original(_offered(input_precision, builder.options), builder)
+def precision_in_function(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if len(args) != 2 or kwargs:
+        return original(*args, **kwargs)
+    precision, builder = args
+    return original(_offered(precision, builder.options), builder)
 
 
 def _offered(precision: Any, options: Any) -> Any:
