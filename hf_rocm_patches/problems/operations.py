@@ -64,6 +64,7 @@ HIPBLASLT_FAILS = Problem(
     check="The matmul is not in FP8 or int8, which have no other back end: run such a model in bf16 or fp16. A memory "
     "fault comes in a matmul, or names a kernel that starts with `Cijk`.",
     remedy=_without_hipblaslt,
+    mended_by=("lora-gradients-rdna4",),
     probes=("matmul", "attention", "compile", "training"),
     sources=confirmed(
         "Comfy-Org/ComfyUI#3698",

@@ -155,7 +155,7 @@ TRITON_TOO_MANY_WARPS = Problem(
     id="triton-too-many-warps",
     summary="A Triton kernel asks for more threads than the GPU allows",
     messages=[
-        *generic("out of resource: threads, Required"),
+        *generic("out of resource: threads,"),
         *rocm(
             "Triton Error [HIP]: Code: 1, {Messsage|Message}: invalid argument", only=lambda setup: not setup.is_rdna
         ),

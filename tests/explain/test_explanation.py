@@ -370,3 +370,17 @@ def test_another_package_s_patterns_match_as_they_are_and_a_broken_one_costs_a_w
     found = matches([NVIDIA, "toy ( is broken"], patches=[toy("bad", "("), toy("good", r"(?i)TOY \( (is|was) broken")])
     assert [match.subject.id for match in found] == ["good"]
     assert "ignoring the log patterns of bad" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("gpu", "message", "patch"),
+    [
+        ("gfx1201", "Memory access fault by GPU node-1 on address 0x7f0000000000.", "lora-gradients-rdna4"),
+        ("gfx90a", "AssertionError: input_precision must be one of ('ieee',). Got tf32", "triton-tf32"),
+        ("gfx950", "OutOfResources: out of resource: threads,\nRequired: 2048", "triton-launch-limits"),
+        ("gfx942", "RuntimeError: Triton Error [HIP]:  Code: 1, Messsage: invalid argument", "triton-launch-limits"),
+        ("gfx906", "Error invalid device function at line 9 in file /src/csrc/ops.hip", "bnb-torch-fallback"),
+    ],
+)
+def test_the_first_cause_of_a_kernels_failure_names_its_patch(gpu, message, patch):
+    assert patch in matches([gpu, message])[0].subject.mended_by
