@@ -25,6 +25,7 @@ def start(*gpus, hip="7.2.26015"):
     fake_rocm_build(hip=hip)
     fake_gpu(gpus[0].partition(":")[0], count=len(gpus))
     torch.cuda.get_device_properties = lambda index: SimpleNamespace(gcnArchName=gpus[index or 0])
+    torch.cuda.set_device = lambda _: None
     loaded = import_on_fake_gpu()
     sys.modules["bitsandbytes.functional"].is_on_gpu = lambda _: True  # The tensors are the CPU's.
     return loaded, listen(ID)
@@ -136,9 +137,9 @@ def test_a_llama_in_8_and_4_bits_gives_its_own_logits():
         with on_the_gpu_backend() as launched:
             for name, layer in layers.items():
                 layer.load_state_dict(getattr(mlp, name).state_dict())
-                setattr(mlp, name, layer.to("cpu"))
+                setattr(mlp, name, layer.to("cpu").eval())  # In training, a CPU's 8-bit layer multiplies floats.
             assert 0 < relative_error(model(tokens).logits, expected) < 0.05
-        assert set(launched) <= WITHOUT_KERNELS
+        assert "get_context" in launched and set(launched) <= WITHOUT_KERNELS
 
     python().call(check)
 
@@ -230,7 +231,6 @@ def gpu_operator(name):
     """Unlike `on_the_gpu_backend`, this leaves autocast and autograd's count of changes on."""
     import torch
 
-    torch.cuda.set_device = lambda _: None
     operator = getattr(torch.ops.bitsandbytes, name).default
     return lambda *args: operator.redispatch(torch.DispatchKeySet(torch.DispatchKey.CUDA), *args)
 
