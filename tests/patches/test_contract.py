@@ -148,7 +148,8 @@ def apply_revert_apply(patch_id):
             function = function_at(target)
             assert function is not original and function.__wrapped__ is getattr(original, "__func__", original), target
             assert_looks_like(original, function, target, is_renamed=isinstance(target, Binding))
-            assert pickles[target].items() <= pickles_of(function).items(), (target, pickles_of(function))
+            now = pickles_of(function)  # Stock's may name us too: code that is saved by value has an overlay's path.
+            assert all(now.get(name) in (was, "itself") for name, was in pickles[target].items()), (target, now)
     for name, function in functions_of(patch.subject.package).items() if everything else ():
         if everything.get(name, function) is not function:
             assert_looks_like(everything[name], function, name)
