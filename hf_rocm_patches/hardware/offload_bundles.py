@@ -24,7 +24,7 @@ def oldest_hip_for(library: Path) -> tuple[int, int]:
 
 
 def architectures_in(library: Path) -> set[str] | None:
-    """None where the file does not say or cannot be read, or has generic code, which serves GPUs that it does not name."""
+    """None where the file cannot tell us, or has generic code, which serves GPUs that it does not name."""
     targets = re.findall(rb"-amd-amdhsa--?([a-z][a-z0-9]*(?:-\d+)?(?:-generic)?)", _index_of(_contents(library)))
     names = {target.decode() for target in targets}
     return names if names and all(re.fullmatch(r"gfx[0-9a-f]+", name) for name in names) else None
