@@ -351,7 +351,10 @@ def test_dtensor(radeon):
             kit.assert_like_stock(lambda: [sharded(*kit.inputs())])
         kit.as_without_fused_kernels()
         with kit.in_blocks(False):
-            kit.assert_like_stock(lambda: kit.results(sharded, kit.inputs()))
+            if torch.__version__ < "2.6":  # Stock raises there.
+                assert_same(kit, lambda: kit.outcome(lambda: sharded(*kit.inputs())))
+            else:
+                kit.assert_like_stock(lambda: kit.results(sharded, kit.inputs()))
 
 
 def test_a_function_mode_sees_the_one_call_that_it_sees_on_stock(job):
