@@ -18,7 +18,9 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
+from hf_rocm_patches.hardware.sysroot import KFD_DEVICE, SYSROOT
 from hf_rocm_patches.testing.simulation import write_rocm_torch
+from hf_rocm_patches.testing.sysfs import write_machine
 
 ROOT = Path(__file__).resolve().parents[1]
 LIBRARIES = Path(sysconfig.get_path("purelib"))  # Python reads no .pth file on PYTHONPATH.
@@ -48,6 +50,7 @@ class Environment:
     def output(self, code: str, *path: Path, prefix: tuple[str, ...] = ()) -> str:
         variables = {"PYTHONHASHSEED": "0", "PATH": os.environ["PATH"], "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
         variables |= {"PYTHONPATH": os.pathsep.join(map(str, path))} if path else {}
+        variables |= {SYSROOT: str(folder) for folder in path if (folder / KFD_DEVICE).exists()}
         command = [*prefix, str(self._python), "-c", code]
         result = subprocess.run(command, env=variables, cwd=self.folder, capture_output=True, text=True, check=True)
         return result.stdout + result.stderr
@@ -76,6 +79,14 @@ def imports(stock: Environment, ours: Environment) -> Iterator[Ratio]:
     yield Ratio(f"{code}, with 300 more patches for peft", with_us, crowded.instructions(code, LIBRARIES), 1.001)
 
 
+def radeon(stock: Environment, ours: Environment) -> Iterator[Ratio]:
+    """Where the most patches set themselves up as torch is imported."""
+    code, machine = "import accelerate", write_rocm_torch(ours.folder / "radeon")
+    write_machine(machine, ["gfx1100"])
+    counts = [environment.instructions(code, machine, LIBRARIES) for environment in (stock, ours)]
+    yield Ratio(f"{code}, on a simulated Radeon", counts[0], counts[1], 1.05)
+
+
 def carrying(_stock: Environment, ours: Environment) -> Iterator[Ratio]:
     """On a ROCm build, where the most patches apply. Only the metadata names a newer release, so every one is read."""
     rocm = write_rocm_torch(ours.folder / "rocm")
@@ -95,6 +106,7 @@ def carrying(_stock: Environment, ours: Environment) -> Iterator[Ratio]:
 PARTS: dict[str, Callable[[Environment, Environment], Iterator[Ratio]]] = {
     "start-up": start_up,
     "imports": imports,
+    "radeon": radeon,
     "carrying": carrying,
 }
 

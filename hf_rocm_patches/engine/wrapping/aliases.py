@@ -9,17 +9,22 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 Namespace = dict[str, Any]
+_CROWDED = {"torch", *sys.stdlib_module_names}
 
 
-def find_aliases(function: object, library: str, *, late: bool) -> list[tuple[Namespace, str]]:
+def find_aliases(function: object, home: str, *, late: bool) -> list[tuple[Namespace, str]]:
     """Every module-level name that is bound to `function`, under any spelling.
 
-    Just after `library` was imported, torch and the standard library are passed over: they hold most of the names in
-    a process, and import nothing from it. A `late` search takes in everything, even modules that only other modules
-    refer to: transformers replaces its own entry in sys.modules, and the user's `transformers` is the replaced one.
+    Just after the module `home` was imported, torch and the standard library are passed over, but for the part that
+    holds it: they have most of the names in a process. A `late` search takes in everything, even modules that only
+    others refer to: transformers replaces its entry in sys.modules, and the user's `transformers` is the replaced one.
     """
-    passed_over = set() if late else {"torch", *sys.stdlib_module_names} - {library}
-    modules = [module for name, module in list(sys.modules.items()) if str(name).partition(".")[0] not in passed_over]
+    own_part = ".".join(home.split(".")[:2])
+    modules = [
+        module
+        for name, module in list(sys.modules.items())
+        if late or str(name).partition(".")[0] not in _CROWDED or name.startswith(own_part)
+    ]
     wanted = itertools.repeat(function)
     return [
         (namespace, name)

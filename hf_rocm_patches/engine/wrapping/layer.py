@@ -49,7 +49,7 @@ class Layer:
         self._installed = self._replacement(self.original)
         setattr(self._owner, self._name, self._installed)
         if not isinstance(self.target, Binding) and not inspect.isclass(self._owner):
-            self._aliases = find_aliases(self.original, self.target.module.partition(".")[0], late=late)
+            self._aliases = find_aliases(self.original, self.target.module, late=late)
             for namespace, name in self._aliases:
                 namespace[name] = self._installed
 

@@ -177,7 +177,8 @@ def test_a_kept_graph_is_recomputed_again_after_the_last_check(radeon):
         assert "OnTrial" not in kit.attention(*kit.inputs()).grad_fn.name()
 
 
-def test_the_last_check_falls_between_two_backward_passes_through_one_checkpoint(radeon):
+@pytest.mark.parametrize("with_a_forward_pass", [False, True])
+def test_the_last_check_falls_between_two_backward_passes_through_one_checkpoint(radeon, with_a_forward_pass):
     @radeon
     def _(torch, kit):
         def branches(query, key, other):
@@ -187,6 +188,7 @@ def test_the_last_check_falls_between_two_backward_passes_through_one_checkpoint
             tensors = kit.inputs()
             for branch in kit.checkpointed(branches, "non-reentrant")(*tensors):
                 branch.sum().backward()  # The second recomputes the attention too, whose own backward pass is over.
+                with_a_forward_pass and kit.attention(*tensors)
             return [tensor.grad for tensor in tensors]
 
         for _ in range(kit.trust.CHECKS + 1):

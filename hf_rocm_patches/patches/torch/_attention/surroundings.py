@@ -4,6 +4,8 @@ Every private name of torch is bound on import. Where one has gone, the patch fa
 """
 
 import functools
+import sys
+import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -87,6 +89,14 @@ def saved_tensors_are_hooked() -> bool:
             return False
     except RuntimeError:
         return True
+
+
+def open_checkpoints() -> list[object]:
+    """torch's records of the non-reentrant checkpoints around this call. Each lives while it may be recomputed."""
+    callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    runners = (it.f_locals.get("gen") for it in callers if it.f_globals.get("__name__") == "torch.utils.checkpoint")
+    frames = filter(None, (getattr(runner, "gi_frame", None) for runner in runners))
+    return [frame.f_locals["new_frame"] for frame in frames if "new_frame" in frame.f_locals]
 
 
 def may_be_recomputing() -> bool:

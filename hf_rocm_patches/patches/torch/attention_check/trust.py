@@ -92,7 +92,7 @@ class _AttentionOnTrial(torch.autograd.Function):
         ctx.save_for_backward(query, key, value, mask)
         ctx.call, ctx.kind, ctx.backend = call.with_tensors([None] * 4), kind, backend
         if surroundings.saved_tensors_are_hooked():
-            kind.awaiting_recomputation.add(ctx)
+            kind.awaiting_recomputation.update([ctx, *surroundings.open_checkpoints()])
 
         def kernel() -> Tensor:
             with torch.enable_grad(), own_saved_tensors():  # torch has other kernels for calls that do not train.
