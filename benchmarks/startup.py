@@ -50,7 +50,7 @@ class Environment:
     def output(self, code: str, *path: Path, prefix: tuple[str, ...] = ()) -> str:
         variables = {"PYTHONHASHSEED": "0", "PATH": os.environ["PATH"], "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
         variables |= {"PYTHONPATH": os.pathsep.join(map(str, path))} if path else {}
-        variables |= {SYSROOT: str(folder) for folder in path if (folder / KFD_DEVICE).exists()}
+        variables |= {SYSROOT: str(path[0])} if path and (path[0] / KFD_DEVICE).exists() else {}
         command = [*prefix, str(self._python), "-c", code]
         result = subprocess.run(command, env=variables, cwd=self.folder, capture_output=True, text=True, check=True)
         return result.stdout + result.stderr

@@ -9,9 +9,6 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-# Python's `signal` module knows only the handlers that were set through it, and a JVM's is not.
-_sigaction = ctypes.CDLL(None).sigaction
-
 
 class _Stderr:
     """faulthandler holds this until the program gives it a file of its own."""
@@ -40,12 +37,12 @@ class Dump:
         others = self._actions_of_others()
         self._turn_off()
         for number, action in others.items():
-            _sigaction(number, action, None)
+            ctypes.pythonapi.sigaction(number, action, None)
         return not others
 
     def make_way(self) -> None:
         """Python turns faulthandler off as it ends, while a JVM's threads may still need their handlers."""
-        if self._actions_of_others():
+        if self._file() and self._actions_of_others():
             self.stop()
 
     def _actions_of_others(self) -> dict[int, Any]:
@@ -54,9 +51,9 @@ class Dump:
 
 
 def _action(number: int) -> Any:
-    """A `struct sigaction`, with room to spare."""
+    """A `struct sigaction`, with room to spare. Python's `signal` module does not know a native handler, as a JVM's."""
     action = (ctypes.c_void_p * 64)()
-    _sigaction(number, None, action)
+    ctypes.pythonapi.sigaction(number, None, action)
     return action
 
 
@@ -66,7 +63,7 @@ def _handler_in(action: Any) -> int | None:
 
 
 FATAL = Dump(
-    [signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL],
+    [number for number in signal.Signals if number.name in ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")],
     faulthandler.enable,
     faulthandler.disable,
 )

@@ -38,5 +38,5 @@ def _resume() -> None:
         TERMINATION.start()
 
 
-# In the parent, since a pool may end its worker before that has run a line.
-os.register_at_fork(before=_pause, after_in_parent=_resume)
+if sys.platform == "linux":  # In the parent, since a pool may end its worker before that has run a line.
+    os.register_at_fork(before=_pause, after_in_parent=_resume)
