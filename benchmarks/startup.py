@@ -84,7 +84,7 @@ def radeon(stock: Environment, ours: Environment) -> Iterator[Ratio]:
     code, machine = "import accelerate", write_rocm_torch(ours.folder / "radeon")
     write_machine(machine, ["gfx1100"])
     counts = [environment.instructions(code, machine, LIBRARIES) for environment in (stock, ours)]
-    yield Ratio(f"{code}, on a simulated Radeon", counts[0], counts[1], 1.05)
+    yield Ratio(f"{code}, on a simulated Radeon", counts[0], counts[1], 1.12)
 
 
 def carrying(_stock: Environment, ours: Environment) -> Iterator[Ratio]:
