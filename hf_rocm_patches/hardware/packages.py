@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
 _SYSTEM_LIBRARY_FOLDERS = ("usr/lib", "usr/lib64", "usr/lib/*-linux-gnu", "usr/local/lib", "opt/rocm*/lib")
+_VERSION_LINE = re.compile(r"^Version:[ \t]*(\S+)", re.MULTILINE)
 
 
 def package_folder(name: str) -> Path | None:
@@ -40,7 +41,7 @@ def hip_major() -> int | None:
 
 
 def installed_release(name: str) -> str | None:
-    version = re.search(r"^Version:[ \t]*(\S+)", _metadata_of(name), re.MULTILINE)
+    version = _VERSION_LINE.search(_metadata_of(name))
     return version[1] if version else None
 
 
@@ -89,6 +90,7 @@ def _metadata_of(name: str) -> str:
             text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO")
         except UnicodeDecodeError as error:  # Such as an author's name in Latin-1.
             text = error.object.decode(errors="replace")
-        if text:  # An interrupted upgrade leaves a folder without metadata beside the real one.
+        # An interrupted upgrade leaves a folder with no metadata, or with part of it, beside the real one.
+        if text and _VERSION_LINE.search(text):
             return text
     return ""

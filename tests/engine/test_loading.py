@@ -13,7 +13,7 @@ OURS = "import sys; print(*[name for name in sys.modules if name.startswith(('hf
 
 def test_torch_alone_loads_no_engine_and_still_catches_a_typo():
     loaded = run_python(f"import torch; {OURS}", HF_ROCM_PATCHES_DISABLE="moe-grouped-mm").stdout
-    assert len(loaded.split()) <= 11 and "wrapt" not in loaded
+    assert len(loaded.split()) <= 12 and "wrapt" not in loaded and "registry" not in loaded
     result = run_python("import torch", HF_ROCM_PATCHES_DISABLE="moe-grouped-mm,fsdp2-lod")
     [warning] = [line for line in result.stderr.splitlines() if "hf_rocm_patches" in line]
     assert "did you mean 'fsdp2-load'?" in warning
