@@ -43,7 +43,7 @@ class Rig:
     def __init__(self, stack: str, gpus: Sequence[str] = (), *, files: Mapping[str, str] | None = None) -> None:
         """`gpus` are architectures, such as "gfx1100". Or `files` is a machine's `sys/` and `dev/`, by name."""
         self.stack = stacks.STACKS[stack]()
-        # Not under /tmp, which a container replaces.
+        # Not in /tmp itself, which a container replaces.
         self.folder = Path(tempfile.mkdtemp(prefix="rig-", dir=stacks.CACHE)).resolve()
         self.root, self.home, self.tmp, self.shm = (self.folder / name for name in ("root", "home", "tmp", "shm"))
         for folder in (self.home, self.tmp, self.shm):
@@ -124,10 +124,16 @@ class Rig:
         return Result(job.returncode, output)
 
     def _contained(self, command: Sequence[str], container: Container) -> list[str]:
+        # What the job runs from may itself lie under /tmp, and must stay in sight.
+        needed = [_CHECKOUT, self.folder, Path(sys.prefix).resolve(), Path(sys.executable).resolve()]
+        kept = sorted({path.parts[2] for path in needed if path.is_relative_to("/tmp")})
+        for name in kept:
+            (self.tmp / name).mkdir(exist_ok=True)
         steps = [
-            ["mount", "--bind", str(self.tmp), "/tmp"],
+            *(["mount", "--rbind", f"/tmp/{name}", str(self.tmp / name)] for name in kept),
+            ["mount", "--rbind", str(self.tmp), "/tmp"],
             ["mount", "--bind", str(self.shm), "/dev/shm"],
-            *(["mount", "--bind", "-o", "ro", str(folder), str(folder)] for folder in container.read_only),
+            *(["mount", "--rbind", "-o", "ro", str(folder), str(folder)] for folder in container.read_only),
             [sys.executable, "-I", "-S", str(Path(__file__).with_name("loopback.py"))],
             ["exec", "unshare", f"--map-user={container.user}", f"--map-group={container.user}", *command],
         ]
