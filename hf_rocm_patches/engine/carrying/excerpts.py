@@ -12,6 +12,7 @@ _STRING_OR_COMMENT = re.compile(
     re.DOTALL,
 )
 _DEFINITION = re.compile(r"[ \t]*(?:async[ \t]+)?(def|class)[ \t]+(\w+)")
+_STAR_IMPORT = re.compile(r"import[ \t]*\*")
 _FIRST_LINE_OF_BODY = re.compile(r":[ \t]*\n(?:[ \t]*\n)*([ \t]+)\S")
 
 
@@ -26,11 +27,10 @@ class ModuleText:
         return "".join(self._kept(path, 0, len(self.text), indent=""))
 
     def _kept(self, path: Sequence[str], start: int, end: int, indent: str) -> Iterator[str]:
-        mention = re.compile(rf"\b{path[0]}\b|import[ \t]*\*")
         for first, head, last in self._statements(start, end, indent):
             defined = _DEFINITION.match(self._code, head + 1)
             if not defined:
-                if mention.search(self._code, first + 1, last + 1):
+                if _mentions(self._code[first + 1 : last + 1], path[0]):
                     yield self.text[first:last]
             elif defined[2] == path[0]:
                 body = _FIRST_LINE_OF_BODY.search(self._code, head + 1, last + 1)
@@ -52,6 +52,11 @@ class ModuleText:
             head = None if line[1] == "@" else line.start()
         if first is not None:
             yield first, first if head is None else head, end
+
+
+def _mentions(code: str, name: str) -> bool:
+    """Most names are in no such statement, and then cost no pattern of their own."""
+    return bool(_STAR_IMPORT.search(code) or (name in code and re.search(rf"\b{name}\b", code)))
 
 
 def _blank(match: re.Match[str]) -> str:
