@@ -38,7 +38,7 @@ class Stack(NamedTuple):
 
 
 def conda_forge() -> Stack:
-    """HIP and hipRTC 6.3.3: 450 MB."""
+    """HIP and hipRTC 6.3.3, and UCX for its signal handlers: 500 MB."""
     folder = _made_once("conda-forge", _install_from_conda_forge)
     return Stack(folder, Path("/lib64/ld-linux-x86-64.so.2"), (folder / "lib",), "6.3.3", "6.3.42134")
 
@@ -86,7 +86,7 @@ def _made_once(name: str, make: Callable[[Path], None]) -> Path:
 
 def _install_from_conda_forge(folder: Path) -> None:
     create = [_program("micromamba", "mamba", "conda"), "create", "--yes", "--quiet", "--prefix", str(folder)]
-    _run([*create, "--override-channels", "--channel", "conda-forge", "hip-runtime-amd=6.3.3"])
+    _run([*create, "--override-channels", "--channel", "conda-forge", "hip-runtime-amd=6.3.3", "ucx=1.22"])
 
 
 def _unpack_from_debian(folder: Path) -> None:

@@ -26,7 +26,7 @@ class Dump:
         self._handler: int | None = None
 
     def start(self) -> None:
-        if sys.__stderr__ and not any(_handler_in(_action(number)) for number in self._numbers):
+        if sys.__stderr__ and not any(_is_taken(number) for number in self._numbers):
             self._turn_on(file := _Stderr())
             self._file, self._handler = weakref.ref(file), _handler_in(_action(self._numbers[0]))
 
@@ -48,6 +48,15 @@ class Dump:
     def _actions_of_others(self) -> dict[int, Any]:
         actions = {number: _action(number) for number in self._numbers}
         return {number: action for number, action in actions.items() if _handler_in(action) != self._handler}
+
+
+def _is_taken(number: int) -> bool:
+    """UCX, which MPI loads, only reports a crash and dies of it. faulthandler passes the signal on to it."""
+    if (handler := _handler_in(_action(number))) is None:
+        return False
+    place = (ctypes.c_char_p * 4)()  # A `Dl_info`, which starts with the library's path.
+    ctypes.pythonapi.dladdr(ctypes.c_void_p(handler), place)
+    return b"/libucs" not in (place[0] or b"")
 
 
 def _action(number: int) -> Any:
