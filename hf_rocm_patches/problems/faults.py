@@ -20,7 +20,7 @@ from hf_rocm_patches.problems.common.shared_messages import (
     launch_failure,
     memory_fault,
 )
-from hf_rocm_patches.problems.common.signs import HAS_SLINGSHOT
+from hf_rocm_patches.problems.common.signs import CRAY_NODE, HAS_SLINGSHOT
 from hf_rocm_patches.problems.common.strix_halo import KERNELS_WITH_FIXES, is_strix_halo_on_linux
 
 # The scheduler and the command processor run firmware, and none of the job's kernels.
@@ -163,6 +163,7 @@ COLLECTIVE_TIMED_OUT = Problem(
     id="collective-timed-out",
     summary="A rank never joined a collective",
     messages=collective_timeout(HAS_SLINGSHOT.is_absent),
+    likelier=CRAY_NODE,  # A host's name alone is too little to put its network first.
     when="with several GPUs",
     cause="The ranks waited in vain for one of them. The message does not say why: it may have died, be slow or be in "
     "another collective, or RCCL may have hung.",

@@ -20,13 +20,17 @@ from hf_rocm_patches.problems import (
     vague,
 )
 from hf_rocm_patches.problems.common.shared_messages import collective_timeout
-from hf_rocm_patches.problems.common.signs import HAS_SLINGSHOT
+from hf_rocm_patches.problems.common.signs import CRAY_NODE, HAS_SLINGSHOT
 
 _FRONTIER_GUIDE = "olcf/olcf-user-docs/blob/master/software/analytics/pytorch_frontier.rst"
 _MONITOR = "FI_MR_CACHE_MONITOR"
 _NETWORK = "NCCL_NET"
 _GDR_LEVEL = "NCCL_NET_GDR_LEVEL"
 _ADD_PLUGIN = "Load your site's aws-ofi-rccl or aws-ofi-nccl{}, or see https://github.com/HewlettPackard/shs-ccl-docs"
+
+
+def _may_have_slingshot(setup: Setup) -> bool:
+    return HAS_SLINGSHOT(setup) or CRAY_NODE(setup)
 
 
 def _severity() -> Severity:
@@ -63,7 +67,7 @@ SLINGSHOT_DEADLOCK = Problem(
     summary="RCCL hangs on Slingshot",
     messages=collective_timeout(),
     when="on several nodes of an HPE Cray system, such as Frontier, LUMI or Adastra",
-    applies=HAS_SLINGSHOT,
+    applies=_may_have_slingshot,
     cause="RCCL can deadlock with libfabric's default monitor of registered memory.",
     check="The job hangs on several nodes and not on one, and no rank has an error of its own.",
     detect=_detect_settings,
@@ -82,15 +86,15 @@ SLINGSHOT_PLUGIN_MISSING = Problem(
     id="slingshot-plugin-missing",
     summary="RCCL does not use Slingshot",
     messages=[
-        *generic("via NET/Socket", weight=Weight.WARNING, only=HAS_SLINGSHOT),
+        *generic("via NET/Socket", weight=Weight.WARNING, only=_may_have_slingshot),
         *generic("network {AWS Libfabric|Libfabric|OFI} not found"),
-        *generic("Failed to initialize any NET plugin", only=HAS_SLINGSHOT),
+        *generic("Failed to initialize any NET plugin", only=_may_have_slingshot),
         *generic(
             "NET/Plugin…{libfabric|libcxi}.so…: cannot open shared object file",
             "NET/OFI aws-ofi-nccl initialization failed",
             "NET/OFI Unable to find a protocol that worked",
             weight=Weight.WARNING,
-            only=HAS_SLINGSHOT,
+            only=_may_have_slingshot,
         ),
     ],
     when="on several nodes of an HPE Cray system",
@@ -129,7 +133,7 @@ SLINGSHOT_OUT_OF_RESOURCES = Problem(
     messages=[
         *generic("LE resources not recovered during flow control", "PTLTE_NOT_FOUND"),
         *generic("Cassini Event Queue overflow detected", "hang due to completion queue exhaustion"),
-        *generic("NET/OFI Request … completed with error", only=HAS_SLINGSHOT),
+        *generic("NET/OFI Request … completed with error", only=_may_have_slingshot),
         *vague("NET/OFI Request … completed with error"),
     ],
     when="in large jobs on an HPE Cray system",

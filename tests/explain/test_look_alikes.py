@@ -58,6 +58,11 @@ def test_an_exception_that_was_survived_or_that_follows_from_a_hang_leaves_the_h
     assert "slingshot-deadlock" in causes([SLINGSHOT, TIMEOUT], other)
 
 
+def test_a_host_s_name_alone_does_not_put_slingshot_first():
+    assert causes([SLINGSHOT, TIMEOUT]) == ["collective-timed-out", "slingshot-deadlock"]
+    assert causes([SLINGSHOT, "NCCL INFO Bootstrap: Using hsn0", TIMEOUT]) == ["slingshot-deadlock"]
+
+
 @pytest.mark.parametrize(
     "lines",
     [

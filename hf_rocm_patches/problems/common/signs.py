@@ -12,10 +12,11 @@ RAY = Sign(
     here=lambda: any(name.startswith("RAY_EXPERIMENTAL") for name in os.environ),
 )
 HAS_SLINGSHOT = Sign(
-    *(r"cxi(?<![a-z]cxi)", r"hsn\d", r"slingshot", r"/opt/cray", r"nid\d{6}"),
+    *(r"cxi(?<![a-z]cxi)", r"hsn\d", r"slingshot", r"/opt/cray"),
     *(r"frontier\d{5}", r"lumi(?<![a-z]lumi)\b", r"/lustre/orion", r"adastra", r"setonix"),
     here=lambda: has_slingshot() or any(name.startswith("FI_CXI") for name in os.environ),
 )
+CRAY_NODE = Sign(r"nid\d{6}")
 HOST_LIBRARIES = Sign(r"/\.singularity\.d/libs")
 MIOPEN_SPOKE = Sign(r"miopen(?:\(hip\)|status|:| error)")
 TRITON_BUILD = Sign(r"hip_utils\.c", r"__triton_launcher", r"triton/runtime/build\.py")
