@@ -66,6 +66,7 @@ def first(*logs):
     [
         ([srun(11, "Segmentation fault (core dumped)")], HOST, "signal", "task 11"),
         ([*label(11, SEGFAULT), srun(11, "Exited with exit code 139")], HOST, "signal", "Fatal"),
+        (label(11, [f"[{HOST}:77   :0:77] Caught signal 7 (Bus error: nonexistent"]), HOST, "signal", "Caught"),
         ([srun(11, "Out Of Memory")], HOST, "out-of-memory", "task 11"),
         ([f" 8: {OOM_KILL}", srun(11, "Out Of Memory")], HOST, "out-of-memory", "oom_kill"),
         (label(11, hooked(11, KEY_ERROR)), None, "exception", "KeyError"),
@@ -161,6 +162,12 @@ def test_a_task_is_no_rank_where_nothing_shows_that():
         (["[launch.py:325:sigkill_handler] ['python'] exits with return code = -9"], (None, None, "signal")),
         (["subprocess.CalledProcessError: Command 'python' died with <Signals.SIGKILL: 9>."], (None, None, "signal")),
         (["job.sh: line 9:  4242 Killed                  python train.py"], (None, None, "signal")),
+        (["Error executing job with overrides: ['lr=1']", KEY_ERROR[0], *KEY_ERROR[3:]], (None, None, "exception")),
+        *(
+            ([f"KeyError     {KEY_ERROR[0][:-1]}", cell, "----> 1 go()", "", "KeyError: 1"], (None, None, "exception"))
+            for cell in ("Cell In[4], line 1", "<ipython-input-4-9f2c> in <cell line: 1>()")
+        ),
+        (["[n2:3285 :0:3285] Caught signal 11 (Segmentation fault: address not mapped"], (None, "n2", "signal")),
         (["mpirun noticed that process rank 3 with PID 0 on node n2 exited on signal 11 (Seg"], (3, "n2", "signal")),
         (
             ["error: *** STEP 7.0 ON n1 CANCELLED AT 2026-01-01 DUE TO TIME LIMIT ***", srun(0, "Terminated")],

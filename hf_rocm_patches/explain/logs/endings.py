@@ -1,4 +1,4 @@
-"""What one line says of a process's end, whoever prints it: Python, torch, torchrun, Slurm, MPI or the shell."""
+"""What one line says of a process's end, whoever prints it: Python, torch, torchrun, Slurm, MPI, UCX or the shell."""
 
 import enum
 import re
@@ -66,6 +66,7 @@ _SIGNAL = re.compile(
 _MPI = re.compile(
     r"process rank (?P<rank>[0-9]{1,6}) with PID \d+ on node (?P<host>\S+) exited on signal (?P<signal>[0-9]{1,2})\b"
 )
+_UCX = re.compile(r"\[(?P<host>[\w.-]+) *:[0-9 ]+:[0-9]+(?::[0-9 ]+)?\] Caught signal (?P<signal>[0-9]{1,2}) \(")
 _EXIT_CODE = re.compile(r"(?:failed \(exitcode|^ *exitcode +|exits with return code) ?[:=] (-?[0-9]{1,10})\b")
 _TIMED_OUT = re.compile(
     r"Watchdog caught collective operation timeout|watchdog got stuck|Timed out waiting \d+ms for"
@@ -120,6 +121,8 @@ def ending_in(line: str, above: str) -> Ending | None:
         ending = _in_torchrun_s_summary(_with_status(int(status[1])), prefix, above, words)
     elif signal := _SIGNAL.search(words):
         ending = _with_signal(signal[1] or signal[2])
+    elif ucx := _UCX.search(words):
+        ending = _with_status(-int(ucx["signal"]))._replace(host=ucx["host"])
     elif "Memory access fault by GPU" in words:
         ending = Ending(Kind.CRASHED, detail="a fault on the GPU")
     elif kind := _kind_of_exception(words, "[rank" in prefix, above + line):
@@ -141,11 +144,17 @@ def _kind_of_exception(words: str, is_from_hook: bool, text: str) -> Kind | None
     # A traceback that is only logged starts where it was caught, which is seldom the script's top level.
     entry_points = ("", *_ENTRY_POINTS) if name[1] in ("SyntaxError", "IndentationError") else _ENTRY_POINTS
     from_the_top = any(it.function in entry_points and not it.is_installed for it in frames[:1])
-    if not (from_the_top or (is_from_hook and not name.start())):
+    if not (from_the_top or _is_from_hydra(text) or (is_from_hook and not name.start())):
         return Kind.LOGGED
     if _LOST_PEER.search(words):
         return Kind.LOST_PEER
     return Kind.OUT_OF_MEMORY if _NO_MEMORY.search(words) else Kind.RAISED
+
+
+def _is_from_hydra(text: str) -> bool:
+    """Hydra catches a job's exception, prints the traceback without its top, and exits."""
+    lines_above = text.rpartition("Traceback (most recent call last)")[0].rsplit("\n", 2)
+    return any("Error executing job with overrides: " in line for line in lines_above[-2:])
 
 
 def _in_torchrun_s_summary(ending: Ending, prefix: str, above: str, words: str) -> Ending:

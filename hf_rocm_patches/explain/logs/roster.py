@@ -21,7 +21,7 @@ _OTHERS = [
         *("srun: error: ", r"Detected \d+ oom.kill event", " CANCELLED AT ", " exited on signal ", "exitcode *: "),
         *("Watchdog caught", "watchdog got stuck", "Fatal Python error: ", "Memory access fault by GPU"),
         *("Segmentation fault", r" \(core dumped\)", r"Killed(?: *$|  )", "hf_rocm_patches: .* not come"),
-        "exits with return code",
+        *("exits with return code", r"\] Caught signal "),
     )
 ]
 _LAUNCHER = Pattern(r"torch.distributed.elastic")

@@ -10,6 +10,7 @@ _MOST_LINES_BETWEEN = 40
 _RANK_PREFIX = re.compile(r"\s*(?:\d+: |\[[\w,]+\](?:<\w+>)?: ?|\([^()]*pid=\d+[^()]*\) )+")
 _FRAME = re.compile(r"""\.py(?:\\?", line \d+|:\d+(?=,? in |\s*│?$|: in ))(?:[,:]? in ([\w<>.]+))?""")
 _START_UP = re.compile(r'File "(?:<frozen runpy>|.*/bin/[\w-]+)", line \d+, in (\S+)')
+_CELL = re.compile(r"Cell In ?\[\d+\], line \d|<ipython-input-[\w-]+> in <")
 _BOUNDARY = re.compile(r"Traceback \(most recent call last\)|(?:^|\s)[\w.]*(?:Error|Exception): ")
 _PYTHON_S_OWN = re.compile(r"^$|/(?:lib/python[\d.]+|Lib)/\w+$")
 _OPEN_STRING = r"""\s*f?\\?["'][^"']*$"""
@@ -21,7 +22,7 @@ _SOURCE = re.compile(
 
 class Frame(NamedTuple):
     path: str
-    """With forward slashes, without `.py`, and with whatever stood before it on its line. Empty for a command."""
+    """With forward slashes, without `.py`, and with whatever stood before it. Empty for a command or a cell."""
     function: str
 
     def is_in(self, module: str) -> bool:
@@ -51,6 +52,8 @@ def frames_above(text: str) -> tuple[Frame, ...]:
             distance = 0
         elif found := _START_UP.search(line):
             frames.append(Frame("", found[1]))
+        elif _CELL.match(line):
+            frames.append(Frame("", "<module>"))
         elif distance > _MOST_LINES_BETWEEN or (_BOUNDARY.search(line) and not _is_code(line)):
             break
     return tuple(reversed(frames))
