@@ -16,6 +16,8 @@ def set_variable(name: str, value: str | None) -> None:
     take_back(name)
     _write_note(_read_note() | {name: [os.environ.get(name), value]})
     _assign(name, value)
+    if stored := _as_stored(name):
+        os.environb[name.encode()] = bytes(bytearray(stored))  # A copy: Python shares its b"1".
     _stored[name] = _as_stored(name)
 
 

@@ -80,6 +80,15 @@ def test_the_override_goes_once_hip_has_read_it_unless_the_script_has_set_it_too
     assert in_job(job) == ("10.3.0" if script_sets_it else None, False)
 
 
+def test_a_script_s_own_value_stays_even_where_it_is_our_one_character(in_job):
+    def job():
+        start("gfx90a-scratch", "gfx90a gfx942", WORLD_SIZE="2", HIP="0")
+        os.environ.update({SCRATCH: "1", "HIP_VISIBLE_DEVICES": "1"})
+        return start_hip().get(SCRATCH)
+
+    assert in_job(job) == "1"
+
+
 def test_a_thread_that_changes_variables_meanwhile_does_not_fail_the_call(in_job):
     def job():
         import torch
