@@ -1,4 +1,4 @@
-"""Those of `doctor`'s errors that are certain to keep a job from its GPU."""
+"""Those of `doctor`'s findings that are certain to keep a job from its GPU."""
 
 import os
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from hf_rocm_patches.engine import caution
 from hf_rocm_patches.hardware import Gpu, visible_gpus
-from hf_rocm_patches.hardware.architectures import same_generation
+from hf_rocm_patches.hardware.architectures import REAL_ISAS, same_generation
 from hf_rocm_patches.hardware.kernels import built_architectures
 from hf_rocm_patches.hardware.launch import is_first_on_its_node
 from hf_rocm_patches.hardware.machine import worth_using
@@ -23,7 +23,8 @@ def warn_of_obstacle(patch_id: str, *, kernels_too: bool) -> bool:
         from hf_rocm_patches.problems import Setup
 
         setup = Setup.here(is_the_job=True)
-        if (found := problem.detected(setup)) and found.severity == "error":
+        if first := problem.detected(setup):
+            found = next((it for it in problem.findings(setup) if it.severity == "error"), first)
             if is_news(found.message) and (is_of_this_process or is_first_on_its_node()):
                 paste = found.remedy.to_paste(setup)
                 message = " ".join(filter(None, [found.message, found.remedy.note]))
@@ -38,7 +39,7 @@ def _suspects(gpus: list[Gpu] | None, kernels_too: bool) -> Iterator[tuple["Prob
         return
     # A job on the graphics card does not mind what becomes of the Ryzen's own graphics.
     used = [gpu for gpu in gpus if gpu.native_arch and gpu.native_arch in worth_using(gpus)]
-    if not gpus or any(gpu.arch and not same_generation(gpu.arch, str(gpu.native_arch)) for gpu in used):
+    if not gpus or any(map(_is_misnamed, used)):
         from hf_rocm_patches.problems.kernels import WRONG_GFX_OVERRIDE
 
         yield WRONG_GFX_OVERRIDE, False
@@ -51,3 +52,8 @@ def _suspects(gpus: list[Gpu] | None, kernels_too: bool) -> Iterator[tuple["Prob
         from hf_rocm_patches.problems.kernels import NO_KERNELS
 
         yield NO_KERNELS, False
+
+
+def _is_misnamed(gpu: Gpu) -> bool:
+    """A name that we do not know may suit a GPU that we do not know either."""
+    return not same_generation(gpu.arch, str(gpu.native_arch)) if gpu.arch else gpu.native_arch in REAL_ISAS
