@@ -13,7 +13,7 @@ from hf_rocm_patches.cli import fixes
 from hf_rocm_patches.cli.gpus import gpus_as_json, print_gpus
 from hf_rocm_patches.cli.output import add_json_option, as_text, print_json, say
 from hf_rocm_patches.doctor import diagnose
-from hf_rocm_patches.doctor.fixing import Choice, choose_fixes, saved_fixes_off
+from hf_rocm_patches.doctor.fixing import Choice, find_fixes
 from hf_rocm_patches.doctor.probes import TIME_LIMIT, ProbeResult, rerun_probes, run_probes, run_quick_probes
 from hf_rocm_patches.doctor.report import report_text
 from hf_rocm_patches.doctor.verdict import check_count, verdict_of
@@ -80,11 +80,9 @@ def main(options: argparse.Namespace) -> int:
     probes: list[ProbeResult] = []
     choices: list[Choice] = []
     if options.probe:
+        probe, again = functools.partial(_probe, options, probes), functools.partial(_probe_again, options)
         try:
-            with saved_fixes_off() if options.fix else contextlib.nullcontext():
-                probes = _probe(options, probes)
-                if options.fix:
-                    choices = list(choose_fixes(probes, functools.partial(_probe_again, options)))
+            probes, choices = find_fixes(probe, again) if options.fix else (probe(), [])
         except KeyboardInterrupt:
             say("Interrupted.", stderr=True)
             _report(options, findings, probes)  # A hang may be what it is for.
@@ -104,7 +102,7 @@ def main(options: argparse.Namespace) -> int:
             "gpus": gpus_as_json(),
             "findings": [_as_json(it, setup) for it in findings],
         }
-        document |= {"probes": [probe.as_json() for probe in probes]} if options.probe else {}
+        document |= {"probes": [it.as_json() for it in probes]} if options.probe else {}
         print_json(document | ({"fixes": [choice.as_json() for choice in choices]} if options.fix else {}))
     _report(options, findings, probes if options.probe else None)
     if is_gate and not options.json:

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from hf_rocm_patches.doctor.probes import ProbeResult
-from hf_rocm_patches.doctor.probes.results import kind_of
+from hf_rocm_patches.doctor.probes.results import ALL_REDUCE, kind_of
 from hf_rocm_patches.engine import State
 from hf_rocm_patches.engine.ids import DISABLE
 from hf_rocm_patches.engine.registry import registry
-from hf_rocm_patches.hardware import architecture_named
+from hf_rocm_patches.hardware import architecture_named, visible_gpus
 from hf_rocm_patches.hardware.aotriton import EXPERIMENTAL, reported_wrong
+from hf_rocm_patches.hardware.machine import worth_using
 from hf_rocm_patches.problems.common.saved_fixes import (
     Fix,
     UnusableFileError,
@@ -42,11 +43,6 @@ def saved_fixes_on() -> contextlib.AbstractContextManager[None]:
     return _with_variables(variables)
 
 
-def saved_fixes_off() -> contextlib.AbstractContextManager[None]:
-    """For the probes, so that a cure which is no longer needed is not kept."""
-    return _with_variables({DISABLE: f"{os.environ.get(DISABLE, '')},{PATCH_ID}"})
-
-
 @contextlib.contextmanager
 def _with_variables(variables: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ[name] for name in variables if name in os.environ}
@@ -59,6 +55,22 @@ def _with_variables(variables: Mapping[str, str]) -> Iterator[None]:
         os.environ.update(before)
 
 
+def find_fixes(probe: Callable[[], list[ProbeResult]], rerun: Rerun) -> tuple[list[ProbeResult], list[Choice]]:
+    """Without the earlier fixes, so that a cure which is no longer needed is not kept."""
+    with _with_variables({DISABLE: f"{os.environ.get(DISABLE, '')},{PATCH_ID}"}):
+        results = probe()
+        choices = list(choose_fixes(results, rerun))
+        kept = [choice for choice in choices if not choice.why_not_saved]
+        cured = [result for result in results if result.cure in [choice.fix.variables for choice in kept]]
+        if any(result.stops_the_rest for result in cured):  # Only now can that GPU's other probes run.
+            with _with_variables({name: value for choice in kept for name, value in choice.fix.variables.items()}):
+                results = probe()
+                choices = kept + list(choose_fixes(results, rerun))
+            told = {(result.id, result.gpu) for result in cured}
+            results = cured + [result for result in results if result.failed or (result.id, result.gpu) not in told]
+    return results, choices
+
+
 def choose_fixes(results: Sequence[ProbeResult], rerun: Rerun) -> Iterator[Choice]:
     """Each is tried on every probe and GPU, beside those chosen before it: a cure for one may break another."""
     cures: dict[tuple[tuple[str, str], ...], list[str]] = {}
@@ -68,22 +80,34 @@ def choose_fixes(results: Sequence[ProbeResult], rerun: Rerun) -> Iterator[Choic
     chosen: dict[str, str] = {}
     for variables, probes in cures.items():
         fix = Fix.found_here(dict(variables), list(dict.fromkeys(probes)))
-        why_not = _objection(fix) or _harm(fix, results, rerun(chosen | fix.variables))
+        why_not = _objection(fix, results) or _harm(fix, results, rerun(chosen | fix.variables))
         if not why_not:
             chosen |= fix.variables
         yield Choice(fix, why_not)
 
 
-def _objection(fix: Fix) -> str | None:
+def _objection(fix: Fix, results: Sequence[ProbeResult]) -> str | None:
     if fix.overruled:
         return f"your own {fix.overruled[0]} would win, so change that"
     if not can_be_saved(fix.variables):
         return "it is not one that this package may set in a job"
+    if _is_for_idle_graphics(fix, results):
+        return "the graphics card may not need it. Show the probes only the GPUs that you use, with HIP_VISIBLE_DEVICES"
     if EXPERIMENTAL in fix.variables:
-        for gpu in filter(None, map(architecture_named, fix.architectures)):
+        overridden = [gpu.arch for gpu in visible_gpus() or () if gpu.native_arch in fix.architectures]
+        for gpu in filter(None, map(architecture_named, [*fix.architectures, *overridden])):
             if report := reported_wrong(gpu):
                 return f"these kernels are reported to give wrong results on {gpu.name}: {report}"
     return None
+
+
+def _is_for_idle_graphics(fix: Fix, results: Sequence[ProbeResult]) -> bool:
+    """Whether a Ryzen's own graphics, beside a card, had a part in every failure that it cured."""
+    gpus = visible_gpus() or []
+    idle = {index for index, gpu in enumerate(gpus) if gpu.native_arch not in worth_using(gpus)}
+    idle_ranks = idle - {result.gpu for result in results if result.stops_the_rest}
+    cured = (result for result in results if result.cure == fix.variables)
+    return all(idle_ranks if result.id == ALL_REDUCE else result.gpu in idle for result in cured)
 
 
 def _harm(fix: Fix, before: Sequence[ProbeResult], after: Sequence[ProbeResult]) -> str | None:

@@ -86,6 +86,34 @@ def test_a_fix_holds_for_the_same_gpus_and_torch_and_a_costly_one_for_its_host(s
     assert variables_to_set(read_fixes()) == expected
 
 
+@pytest.mark.parametrize(
+    ("own", "script_chooses", "calls"),
+    [
+        ({}, False, ["Cublas"]),
+        ({}, True, ["Cublas", "Cublaslt"]),
+        ({"TORCH_BLAS_PREFER_HIPBLASLT": "1"}, False, []),
+        ({"TORCH_BLAS_PREFER_CUBLASLT": "1"}, False, []),
+    ],
+)
+def test_torch_is_told_of_the_variable_that_it_reads_only_while_imported(in_job, tmp_path, own, script_chooses, calls):
+    def job():
+        import torch
+
+        os.environ["XDG_CONFIG_HOME"], chosen = str(tmp_path), []
+        torch._C._set_blas_preferred_backend = lambda library: chosen.append(library.name)
+        start("crash-stack", "gfx1201")
+        save_fixes([Fix.found_here({"TORCH_BLAS_PREFER_HIPBLASLT": "0"}, ["matmul-bf16"])])
+        start("saved-fixes", "gfx1201", **own)
+        os.environ.update(os.environ.copy())  # As a script does that sets the same value, too late for torch.
+        torch.cuda.device_count()
+        assert not chosen  # That call starts HIP.
+        script_chooses and torch.backends.cuda.preferred_blas_library("cublaslt")
+        start_hip(), torch.cuda.is_available()
+        return chosen
+
+    assert in_job(job) == calls
+
+
 def test_each_environment_has_its_own_file(monkeypatch):
     ours = fixes_file()
     monkeypatch.setattr(sys, "prefix", "/opt/another")
@@ -164,6 +192,13 @@ def test_a_damaged_file_costs_one_warning_and_sets_nothing(in_job, tmp_path, dam
     assert (names, "--undo-fix" in line) == ((set(), True) if damage else (set(COSTLY), False))
 
 
+def test_nor_does_a_child_repeat_that_warning(sysroot, built_torch):
+    save_fixes([Fix.found_here(COSTLY, ["all-reduce"])])
+    DAMAGE["cut short"](fixes_file())
+    code = "import subprocess, sys, torch; subprocess.run([sys.executable, '-c', 'import torch'])"
+    assert run_python(code, path=[built_torch]).stderr.count("saved-fixes: ") == 1
+
+
 def test_saving_replaces_a_damaged_file_but_not_a_newer_one(sysroot):
     save_fixes(fixes := [Fix.found_here(COSTLY, ["all-reduce"])])
     DAMAGE["cut short"](fixes_file())
@@ -205,6 +240,7 @@ def results(**verdicts):
         ("gfx1101", {"training": "crash"}, {}, "with it, GPU 0: training: crash"),
         ("gfx1101", {}, {EXPERIMENTAL: "0"}, f"your own {EXPERIMENTAL} would win"),
         ("gfx1150", {}, {}, "these kernels are reported to give wrong results on gfx1150"),
+        ("gfx1152", {}, {"OVERRIDE": "11.5.0"}, "these kernels are reported to give wrong results on gfx1150"),
     ],
 )
 def test_experimental_attention_is_kept_only_where_nothing_speaks_against_it(
@@ -215,3 +251,41 @@ def test_experimental_attention_is_kept_only_where_nothing_speaks_against_it(
     before = [ProbeResult("attention-flash", 0, "skip", "", cure=FREE), *results(**others)]
     [choice] = choose_fixes(before, lambda tried: results(attention_flash="pass", **others | after) * (tried == FREE))
     assert choice.fix.variables == FREE and str(choice.why_not_saved).startswith(str(why_not))
+
+
+@pytest.mark.parametrize(
+    ("probe", "gpus", "graphics", "is_saved"),
+    [
+        ("training", [0], "pass", True),
+        ("training", [0, 2], "pass", True),
+        ("training", [2], "pass", False),
+        ("all-reduce", [None], "pass", False),
+        ("all-reduce", [None], "crash", True),
+    ],
+)
+def test_the_cards_do_not_pay_for_a_ryzen_s_own_graphics(sysroot, probe, gpus, graphics, is_saved):
+    sysroot.make("gfx1100", "gfx1100", "gfx1103")
+    cured = [ProbeResult(probe, gpu, "wrong", "", cure=COSTLY) for gpu in gpus]
+    [choice] = choose_fixes([ProbeResult("allocation", 2, graphics, ""), *cured], lambda _: [])
+    assert (choice.why_not_saved is None) == is_saved
+
+
+@pytest.mark.parametrize(("second_cure", "status"), [(COSTLY, 0), (None, 1)])
+def test_a_gpu_that_a_fix_has_brought_to_life_is_probed_with_it(sysroot, monkeypatch, capsys, second_cure, status):
+    first_cure = {"HSA_OVERRIDE_GFX_VERSION": "11.0.0"}
+
+    def probe(variables, *_):
+        given = (os.environ | variables).items()
+        if not first_cure.items() <= given:
+            return [ProbeResult("allocation", 0, "crash", "", cure=first_cure), *results(training="skip")]
+        if COSTLY.items() <= given:
+            return results(allocation="pass", training="pass")
+        return [*results(allocation="pass"), ProbeResult("training", 0, "wrong", "", cure=second_cure)]
+
+    monkeypatch.setattr("hf_rocm_patches.cli.doctor.diagnose", lambda _: [])
+    monkeypatch.setattr("hf_rocm_patches.cli.doctor.run_probes", lambda *_: probe({}))
+    monkeypatch.setattr("hf_rocm_patches.cli.doctor.rerun_probes", probe)
+    sysroot.make("gfx1151")
+    assert main(["doctor", "--fix", "--json"]) == status
+    assert [it["result"] for it in json.loads(capsys.readouterr().out)["probes"]] == ["crash", "wrong"]
+    assert variables_to_set(read_fixes()) == first_cure | (second_cure or {})
