@@ -79,3 +79,18 @@ def test_a_model_that_stock_trains_gets_stocks_losses_and_nothing_of_ours(python
         assert patched == losses_of_two_steps(tied_llama(**lora), sharded=True)
 
     python.call(run_ranks, on_rank, 2)
+
+
+def test_a_rank_on_the_meta_device_may_lack_rank_zeros_tie(python):
+    """transformers leaves it so where the checkpoint has both the head and the embedding."""
+
+    def on_rank(rank):
+        import torch
+
+        model = tied_llama(r=4)
+        for layer in (model.get_input_embeddings(), model.get_output_embeddings()) if rank else ():
+            layer.weight = torch.nn.Parameter(layer.weight.to("meta"), requires_grad=False)
+        return losses_of_two_steps(model, sharded=True), losses_of_two_steps(tied_llama(r=4), sharded=False)
+
+    for found, expected in python.call(run_ranks, on_rank, 2):
+        assert found == pytest.approx(expected, rel=1e-4)
