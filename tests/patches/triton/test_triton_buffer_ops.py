@@ -52,3 +52,29 @@ def test_another_gpu_of_the_same_process_keeps_them(python):
         assert not has_buffer_ops(start("gfx1010", ID)[0]) and has_buffer_ops(start("gfx1100", ID)[0])
 
     python.call(check)
+
+
+def test_a_compilation_that_outlasts_another_threads_goes_without_them_too(python):
+    def check():
+        import threading
+        from types import SimpleNamespace
+
+        from triton import knobs
+
+        from hf_rocm_patches.patches.triton.triton_buffer_ops import make_ttgir
+
+        arguments, found = (None, None, SimpleNamespace(arch="gfx1010")), []
+        has_begun, first_has_ended = threading.Event(), threading.Event()
+
+        def slow_passes(*_):
+            has_begun.set()
+            first_has_ended.wait()
+            found.append(knobs.amd.use_buffer_ops)
+
+        second = threading.Thread(target=make_ttgir, args=(slow_passes, *arguments))
+        make_ttgir(lambda *_: (second.start(), has_begun.wait()), *arguments)
+        first_has_ended.set()
+        second.join()
+        return found, knobs.amd.use_buffer_ops
+
+    assert python.call(check) == ([False], True)
