@@ -94,6 +94,15 @@ def trainer_bf16_full_eval(config):
     return _train(config, bf16_full_eval=True)
 
 
+def trainer_after_zero_init(config):
+    """As `from_pretrained` builds a model for ZeRO-3, before there is an `Accelerator`."""
+    import deepspeed
+
+    with deepspeed.zero.Init(config_dict_or_path={"bf16": {"enabled": True}, **config}):
+        _model()
+    return trainer_bf16(config)
+
+
 def direct(config):
     import deepspeed
     import torch

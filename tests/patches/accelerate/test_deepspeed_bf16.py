@@ -96,6 +96,12 @@ def test_deepspeeds_other_precisions_and_its_key_for_sequence_parallelism_are_le
     assert python_for(NEWEST).call(check) == [None] * 3
 
 
+def test_loading_a_model_for_zero_3_does_not_warn_where_accelerate_then_chooses_fp32():
+    python = python_for(NEWEST)
+    assert python.call(jobs.reduced_in, jobs.trainer_after_zero_init, 3) == "float32"
+    assert "hf_rocm_patches:" not in python.output
+
+
 @pytest.mark.slow
 def test_lightnings_strategy():
     preload = ("tests.support.deepspeed_jobs:preload_on_rocm", "lightning")

@@ -1,5 +1,7 @@
 """A job that calls `deepspeed.initialize` itself, or through Lightning, passes accelerate's workaround by."""
 
+import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -13,10 +15,18 @@ def communication_data_type(original: Callable[..., Any], /, *args: Any, **kwarg
     config, *other_key = *args, *kwargs.values()  # With a second argument, it reads sequence parallelism's key.
     if other_key or KEY in config or not enables_bf16(config) or is_turned_off("deepspeed-bf16-config"):
         return chosen
+    if _is_for_zero_init():
+        return chosen
     import torch
 
     announce_fp32(PATCH.id)
     return torch.float32
+
+
+def _is_for_zero_init() -> bool:
+    """That reduces no gradients, and `from_pretrained` runs it before accelerate has completed the config."""
+    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe()))
+    return "deepspeed.runtime.zero.partition_parameters" in callers
 
 
 PATCH = Patch(
