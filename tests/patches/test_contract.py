@@ -34,7 +34,7 @@ SET_UP_FIRST = {"unsloth": ("tests.support.unsloth_session:import_on_gfx1153",)}
 SKIPS_WITHOUT_BYPASSING = {
     "accelerate-dtensor-no-distributed": "only a function that it has called, and seen fail",
     "transformers-dtensor-no-distributed": "only a function that it has called, and seen fail",
-    "bnb-torch-fallback": "only torch.compile, and two calls into a native library that would end the process",
+    "bnb-torch-fallback": "only torch.compile: the library's function inside it runs, edited or not",
 }
 
 

@@ -178,6 +178,9 @@ def test_a_paged_optimizer_gets_ordinary_memory():
         with on_the_gpu_backend() as launched:
             bnb.optim.PagedAdamW32bit([weight], lr=0.5, weight_decay=0).step()
         assert launched == [] and torch.allclose(weight, torch.tensor(0.5)) and said() == ["WARNING"] * 2
+        state = bnb.functional.get_paged(2, 3, device=weight.device)
+        bnb.functional.fill(state, value=7)
+        assert state.equal(torch.full((2, 3), 7.0))
 
     python(OLDEST).call(check)
 
@@ -268,3 +271,14 @@ def test_quantizing_to_8_bits_goes_by_the_last_dimension_and_spares_what_autogra
         loss.backward()
 
     python(release).call(check)
+
+
+def test_dequantizing_an_8_bit_product_keeps_its_shape_as_the_kernel_does():
+    def check():
+        import torch
+
+        start("gfx906")
+        sums = torch.full((2, 3, 8), 127 * 127, dtype=torch.int32)
+        assert gpu_operator("int8_mm_dequant")(sums, torch.ones(6), torch.ones(8)).equal(torch.ones(2, 3, 8).half())
+
+    python().call(check)

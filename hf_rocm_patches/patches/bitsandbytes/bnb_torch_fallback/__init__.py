@@ -7,7 +7,8 @@ from typing import Any
 from hf_rocm_patches.engine import ROCM, Binding, Carry, Evidence, Patch, Releases, Target, warn
 from hf_rocm_patches.patches._calls import argument
 from hf_rocm_patches.patches.bitsandbytes import BITSANDBYTES
-from hf_rocm_patches.patches.bitsandbytes._library import is_unusable_somewhere, loaded_library, why_unusable
+from hf_rocm_patches.patches.bitsandbytes._library import is_unusable_somewhere, loaded_library
+from hf_rocm_patches.patches.bitsandbytes.bnb_torch_fallback.native import NoKernel, guarded
 
 ID = "bnb-torch-fallback"
 _UNPACKS_EVERYTHING = (6, 3)
@@ -32,8 +33,6 @@ def get_cuda_specs(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -
 
 
 def native_function(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    from hf_rocm_patches.patches.bitsandbytes.bnb_torch_fallback.native import guarded
-
     return guarded(original(*args, **kwargs), argument(args, kwargs, 1, "name"))
 
 
@@ -55,16 +54,23 @@ def uncompiled(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
 
 def get_paged(original: Callable[..., Any], /, *shape: int, **options: Any) -> Any:
     """To torch, paged memory is the CPU's, so only bitsandbytes' own kernels can update it from the GPU."""
-    if options.keys() != {"dtype", "device"} or not why_unusable(options["device"].index):
-        return original(*shape, **options)
-    warn(ID, "without bitsandbytes' kernels a paged optimizer keeps its state in the GPU's ordinary memory")
-    return sys.modules["torch"].empty(shape, **options)
+    torch = sys.modules["torch"]
+    ordinary = torch.empty(0, dtype=options.get("dtype", torch.float32), device=options.get("device", "cuda:0"))
+    try:
+        with torch.cuda.device_of(ordinary):
+            return original(*shape, **options)
+    except NoKernel:
+        warn(ID, "without bitsandbytes' kernels a paged optimizer keeps its state in the GPU's ordinary memory")
+        return ordinary.new_empty(shape)
 
 
 def fill(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
-    if len(args) != 2 or kwargs or getattr(args[0], "is_paged", False) or not why_unusable(args[0].device.index):
-        return original(*args, **kwargs)
-    args[0].fill_(args[1])
+    tensor = argument(args, kwargs, 0, "A")
+    try:
+        with sys.modules["torch"].cuda.device_of(tensor):
+            return original(*args, **kwargs)
+    except NoKernel:
+        tensor.fill_(argument(args, kwargs, 1, "value"))
 
 
 def _where_unusable(kind: type[Target], path: str, **options: bool) -> Target:

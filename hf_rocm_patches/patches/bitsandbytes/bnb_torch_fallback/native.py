@@ -6,8 +6,8 @@ from typing import Any
 from hf_rocm_patches.patches.bitsandbytes._library import loaded_library, why_unusable
 
 REMEDY = "A newer bitsandbytes or torch may have the kernels, and bitsandbytes built from source for this GPU does"
-# These only call HIP or rocBLAS.
-_WITHOUT_KERNELS = {"get_context", "get_cusparse", "cget_managed_ptr", "cprefetch", "cigemm", "cbatched_igemm"}
+# These only call HIP or rocBLAS. So does cget_managed_ptr, but its memory is of no use without kernels.
+_WITHOUT_KERNELS = {"get_context", "get_cusparse", "cprefetch", "cigemm", "cbatched_igemm"}
 
 
 class NoKernel(NotImplementedError):

@@ -73,7 +73,13 @@ def _on_a_copy_in_rows(kernel: Kernel, values: Any, threshold: float = 0.0) -> A
     return quantized.view(values.shape), *rest
 
 
+def _in_the_same_shape(kernel: Kernel, values: Any, *others: Any, **options: Any) -> Any:
+    """torch's version returns a matrix."""
+    return kernel(values, *others, **options).view(values.shape)
+
+
 _ADAPTERS: dict[str, Kernel] = {
+    "bitsandbytes::int8_mm_dequant": _in_the_same_shape,
     "bitsandbytes::int8_linear_matmul": _without_autocast,
     "bitsandbytes::int8_linear_matmul.out": _without_autocast,
     "bitsandbytes::int8_vectorwise_quant": _on_a_copy_in_rows,
