@@ -20,8 +20,8 @@ def make_ttgir(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     knobs, options = sys.modules["triton.knobs"], args[2]
     if not _goes_without(options.arch):
         return original(*args)
-    without = copy.copy(knobs.amd)
-    if without.use_buffer_ops:  # Where they are off, that may be another thread's swap, which can end before we do.
+    without = copy.copy(knobs.amd)  # Also where they seem off: that may be another thread's swap, which can end first.
+    if without.use_buffer_ops:
         inform(PATCH.id, f"Triton compiles for {options.arch} without buffer operations, which write nothing there")
     vars(without)[_KNOB] = False  # Assigning to it would also set the variable, for every child and every GPU.
     with swapped(knobs, "amd", without):
