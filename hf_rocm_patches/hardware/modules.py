@@ -23,11 +23,12 @@ def spec_of(name: str) -> ModuleSpec | None:
 
 def has_begun(name: str) -> bool:
     """Whether sys.modules holds the real module, and its body is running or has run."""
+    kind = type(sys.modules.get(name))
     if (spec := spec_of(name)) is None:
-        return False
+        return kind.__module__ == name  # It has put an object of its own in its place, as torch.backends does.
     if "__builtins__" in namespace_of(name):  # Running code leaves it there.
         return True
-    if (kind := type(sys.modules.get(name))) is ModuleType:
+    if kind is ModuleType:
         return hasattr(spec, "_initializing")  # importlib's mark, which native and namespace modules get too.
     # A package that has replaced itself, as transformers does. A module that is asleep watches every attribute.
     return spec.has_location and kind.__getattribute__ is ModuleType.__getattribute__

@@ -54,6 +54,20 @@ def test_namespace_packages_are_skipped(site, wrapt, namespace):
     site.run("hf_rocm_patches.apply()\nfrom toy.sub.core import work\nassert work() == 'fixed(stock)'", wrapt)
 
 
+@pytest.mark.parametrize("start", ["import toy.sub.core", "import toy.sub.core; hf_rocm_patches.apply()"])
+@pytest.mark.parametrize("package", ["toy", "toy/sub"])
+def test_a_package_may_replace_itself_with_a_module_that_has_no_spec_as_torch_backends_does(site, package, start):
+    replacement = """
+import sys, toy.sub.core
+class WithProperties(type(sys)):
+    def __getattr__(self, name, real=sys.modules[__name__]): return getattr(real, name)
+sys.modules[__name__] = WithProperties(__name__)
+"""
+    site.write(f"{package}/__init__.py", (site.folder / package / "__init__.py").read_text() + replacement)
+    code = f"{start}\nassert sys.modules['toy.sub.core'].work() == 'fixed(stock)', status()"
+    assert site.run(code, HF_ROCM_PATCHES=int("apply" not in start)).stderr == ""
+
+
 def test_a_library_below_a_namespace_package_starts_the_engine_even_if_it_joins_the_path_late(site, tmp_path):
     site.write("late/space/lib/__init__.py", "__version__ = '1.3.0'\ndef work(): return 'stock'")
     site.declare("patch(library=Library('space-lib', package='space.lib'), wraps={'space.lib:work': marking('fixed')})")
