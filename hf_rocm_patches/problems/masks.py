@@ -91,6 +91,8 @@ def _check_mask(variable: str, value: str, apply: _Mask, offered: list[Gpu]) -> 
         f"{setting(variable)} selects {outcome}: it must list different GPUs, by plain numbers from 0 "
         f"or by unique ids, among the {len(offered)} {source}."
     )
+    if chosen and not stacked and str(len(offered)) in entries:
+        message += f" If this node should have a GPU {len(offered)}, one may be lost: see to that first."
     if stacked and entries and set(entries) <= set(rocr_entries := _entries(os.environ[ROCR])):
         # The same numbers in both variables: they were meant as the machine's.
         meant = [gpu for entry, gpu in zip(rocr_entries, offered, strict=False) if entry in entries]

@@ -215,6 +215,13 @@ def test_no_driver_is_an_error_where_gpus_were_allocated(sysroot, install_torch,
     assert [finding.severity for finding in found("device-access")] == [severity]
 
 
+@pytest.mark.parametrize(("mask", "may_be_lost"), [("4,5,6,7", True), ("4,5,5", False)])
+def test_a_mask_that_ends_just_past_the_last_gpu_may_show_a_lost_one(sysroot, mask, may_be_lost):
+    sysroot.make(*["gfx942"] * 7).export(ROCR=mask)
+    [finding] = found("visible-devices")
+    assert ("may be lost" in finding.message) == may_be_lost
+
+
 @pytest.mark.parametrize("names", [["ROCR"], ["HIP"], ["CUDA"], ["ROCR", "HIP", "CUDA"]])
 def test_a_mask_with_more_gpus_than_the_node_has_is_not_shortened(sysroot, names):
     sysroot.make(*["gfx942"] * 7).export(**dict.fromkeys(names, "0,1,2,3,4,5,6,7"))
