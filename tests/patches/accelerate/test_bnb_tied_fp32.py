@@ -1,8 +1,10 @@
 import copy
+import gc
 import importlib
 import io
 import itertools
 import os
+import weakref
 
 import pytest
 
@@ -151,6 +153,69 @@ def test_a_chunked_loss_runs_where_stock_leaves_the_head_in_half_precision(pytho
         states = [output.hidden_states[-1], body(tokens).last_hidden_state, model.base_model(tokens)[0], as_tuple[0]]
         for state in states if pickled else [*states, as_tuple[-1][-1]]:
             assert torch.equal(torch.nn.functional.linear(state, model.lm_head.weight), output.logits)
+
+    python.call(check)
+
+
+@on_the_newest
+def test_a_chunked_loss_runs_on_a_model_that_is_its_own_body(python):
+    def check():
+        import torch
+
+        model = quantized(build("t5").bfloat16(), config_for(8, "bf16", skip_modules=["wo"]))
+        tokens = torch.arange(3, 11, device=model.device)[None]
+        state = model(tokens, decoder_input_ids=tokens, output_hidden_states=True).decoder_hidden_states[-1]
+        assert torch.nn.functional.linear(state, model.lm_head.weight).shape == (1, 8, 128)
+
+    python.call(check)
+
+
+@pytest.mark.parametrize("own_layer", [False, True])
+def test_inside_a_module_of_the_users_the_last_hidden_state_suits_what_follows(python, own_layer):
+    def check():
+        import torch
+
+        layers = {"lm": build("llama"), **({"value": torch.nn.Linear(64, 1)} if own_layer else {})}
+        model = quantized(
+            torch.nn.ModuleDict(layers).bfloat16(), config_for(4, "bf16", skip_modules=["value"]), "loaded"
+        )
+        state = model.lm.model(torch.arange(3, 11, device=model.lm.device)[None])[0]
+        return state.dtype == (model.value if own_layer else model.lm.lm_head).weight.dtype
+
+    def on_stock():
+        hf_rocm_patches.revert("bnb-tied-fp32")
+        return check()
+
+    assert python.call(check) == python.call(on_stock)
+
+
+@on_the_newest
+@pytest.mark.parametrize("family", ["bloom", "opt", "roberta"])
+def test_embeddings_may_be_passed_in_the_models_dtype(python, family):
+    def check():
+        import cloudpickle
+        import torch
+
+        model = quantized(build(family).bfloat16(), config_for(4, "bf16"))
+        tokens = torch.arange(3, 11, device=model.device)[None]
+        for it in (model, cloudpickle.loads(cloudpickle.dumps(model))):
+            embeddings = it.get_input_embeddings()(tokens)
+            assert torch.equal(it(inputs_embeds=embeddings.to(it.dtype)).logits, it(inputs_embeds=embeddings).logits)
+            assert torch.equal(it(tokens).logits, model(tokens).logits)
+
+    python.call(check)
+
+
+@on_the_newest
+def test_a_deleted_model_is_freed_at_once(python):
+    def check():
+        model = quantized(build("bloom"), config_for())
+        models = [model, copy.deepcopy(model)]
+        gc.collect()
+        gc.disable()
+        weights = [weakref.ref(it.lm_head.weight) for it in models]
+        del model, models
+        assert [weight() for weight in weights] == [None, None]
 
     python.call(check)
 

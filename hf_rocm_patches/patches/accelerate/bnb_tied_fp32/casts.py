@@ -3,6 +3,7 @@
 Each reads its dtype from a parameter when it runs, because people convert the model later: peft widens all of it.
 """
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,9 @@ from torch import nn
 
 from hf_rocm_patches.patches.accelerate.bnb_tied_fp32.portable import (
     Portable,
+    PortableMethod,
     own_head_setter,
+    traced_embeddings_cast,
     traced_hidden_states_cast,
     traced_input_cast,
     traced_output_cast,
@@ -34,19 +37,24 @@ def add_casts(model: nn.Module, selection: Selection, is_kept: Callable[[str], b
             narrows_output.setdefault(layer, isinstance(layer, nn.LayerNorm))
 
     sources = [path for path in selection.layers if path not in selection.heads]
-    surroundings = [model.get_submodule(path.rpartition(".")[0]) for path in sources]
-    stays_fp32 = stock_is_fp32 and not any(_refuses_fp32(layer) for part in surroundings for layer in part.modules())
-    reference = None if stays_fp32 else _half_precision_parameter(model)
+    surroundings = {model.get_submodule(path.rpartition(".")[0]) for path in sources}
+    refusing = [part for part in surroundings if any(map(_refuses_fp32, part.modules()))]
+    reference = _half_precision_parameter(model) if refusing or not stock_is_fp32 else None
     for layer, narrows in narrows_output.items():
         _add_input_cast(layer)
         if narrows and reference:
             layer.register_forward_hook(Portable(cast_output, traced_output_cast, *reference, stock_is_fp32))
+    if heads and reference and refusing:
+        for part in {model, *refusing}:  # DistilBERT hands the keyword on by position.
+            part.register_forward_pre_hook(
+                Portable(cast_embeddings, traced_embeddings_cast, *reference), with_kwargs=True
+            )
     if heads and hasattr(model, "set_output_embeddings"):
         # `resize_token_embeddings` builds a new head, which needs the cast too.
-        model.set_output_embeddings = Portable(set_head, own_head_setter, model)
-    if heads and reference and (base := _base_before_fp32(model)):
+        model.set_output_embeddings = PortableMethod(set_head, own_head_setter, model)
+    if heads and reference and (body := _body_before_fp32(model, sources[0], selection.heads[0])):
         hook = Portable(cast_hidden_states, traced_hidden_states_cast, model.get_submodule(sources[0]))
-        getattr(base, "decoder", base).register_forward_hook(hook)  # OPT calls its base's decoder directly.
+        body.register_forward_hook(hook)
 
 
 def cast_inputs(name: str, layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
@@ -60,6 +68,13 @@ def cast_output(
     if unless_autocast and getattr(output, "is_cuda", False) and torch.is_autocast_enabled():
         return output  # Under a GPU's autocast, every layer takes fp32.
     return _cast(output, getattr(reference, name).dtype)
+
+
+def cast_embeddings(reference: nn.Module, name: str, layer: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Scripts make `inputs_embeds` in `model.dtype`, or from the embedding's weight, and both are fp32 now."""
+    if "inputs_embeds" in kwargs:
+        kwargs["inputs_embeds"] = cast_output(reference, name, True, layer, args, kwargs["inputs_embeds"])
+    return args, kwargs
 
 
 def cast_hidden_states(embedding: Any, base: nn.Module, args: Any, output: Any) -> Any:
@@ -99,13 +114,16 @@ def _refuses_fp32(layer: nn.Module) -> bool:
     return not isinstance(layer, nn.Embedding) and any(is_norm or parameter.dim() > 1 for parameter in halves)
 
 
-def _base_before_fp32(model: nn.Module) -> nn.Module | None:
+def _body_before_fp32(model: nn.Module, embedding: str, head: str) -> nn.Module | None:
     """A transformers model's body, where no half-precision layer comes between it and the logits."""
-    base = getattr(model, "base_model", model)
-    if base is model or not hasattr(base, "base_model_prefix"):
+    above = embedding.split(".")[:-1]
+    depth = len(os.path.commonprefix([above, head.split(".")]))  # noqa: RUF071 - of lists, not of paths
+    base = model.get_submodule(".".join(above[: depth + 1]))
+    body = getattr(base, "decoder", base)  # OPT calls its base's decoder directly, and T5 is its own base.
+    if not hasattr(body, "base_model_prefix") or model.get_submodule(head) in body.modules():
         return None
     after = set(model.parameters()) - set(base.parameters())
-    return None if any(parameter.dtype in _HALVES for parameter in after) else base
+    return None if any(parameter.dtype in _HALVES for parameter in after) else body
 
 
 def _half_precision_parameter(model: nn.Module) -> tuple[nn.Module, str] | None:

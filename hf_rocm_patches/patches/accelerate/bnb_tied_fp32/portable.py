@@ -1,6 +1,7 @@
 """Hooks whose pickles name torch alone, so that a model saved whole loads and runs without this package."""
 
 import copy
+import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,15 +17,28 @@ class Portable:
     def __init__(self, function: Function, stand_in: Callable[..., "partial[Any]"], *args: Any) -> None:
         self._function, self._stand_in, self._args = function, stand_in, args
 
+    def _arguments(self) -> tuple[Any, ...]:
+        return self._args
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._function(*self._args, *args, **kwargs)
+        return self._function(*self._arguments(), *args, **kwargs)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Portable":
-        return Portable(self._function, self._stand_in, *copy.deepcopy(self._args, memo))
+        return type(self)(self._function, self._stand_in, *copy.deepcopy(self._arguments(), memo))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        stand_in = self._stand_in(*self._args)
+        stand_in = self._stand_in(*self._arguments())
         return partial, (stand_in.func, *stand_in.args)
+
+
+class PortableMethod(Portable):
+    """Kept on the model that it takes. It holds that weakly, so that `del model` still frees the GPU's memory."""
+
+    def __init__(self, function: Function, stand_in: Callable[..., "partial[Any]"], model: nn.Module) -> None:
+        super().__init__(function, stand_in, weakref.ref(model))
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return (self._args[0](),)
 
 
 def traced_input_cast(name: str) -> "partial[Any]":
@@ -40,6 +54,17 @@ def traced_input_cast(name: str) -> "partial[Any]":
 def traced_output_cast(reference: nn.Module, name: str, _unless_autocast: bool) -> "partial[Any]":
     def cast(reference: Any, layer: Any, args: Any, output: Any) -> Any:
         return output.to(getattr(reference, name).dtype)
+
+    return partial(fx.symbolic_trace(cast), reference)
+
+
+def traced_embeddings_cast(reference: nn.Module, name: str) -> "partial[Any]":
+    def cast(reference: Any, layer: Any, args: Any, kwargs: Any) -> Any:
+        like, given = getattr(reference, name), kwargs.get("inputs_embeds")
+        is_absent = given == None  # noqa: E711 - `is` cannot be traced
+        embeddings = _either(is_absent, like, given, args).to(like.dtype)
+        _either(is_absent, {}, kwargs, args).__setitem__("inputs_embeds", embeddings)
+        return args, kwargs
 
     return partial(fx.symbolic_trace(cast), reference)
 
