@@ -9,7 +9,7 @@ def dequantized(weight: Tensor, scales: Tensor, dtype: torch.dtype, block: tuple
     weight, scales = _this_ranks(weight), torch.atleast_2d(_this_ranks(scales)).float()
     (rows, columns), (down, across) = weight.shape, scales.shape
     height, width = block or (rows // down, columns // across)
-    plain = weight.to(dtype)  # Exact, so the product below is the only rounding.
+    plain = weight.to(dtype, copy=True)  # Exact, so the product below is the only rounding.
     if (down * height, across * width) != (rows, columns):  # The last blocks are cut short.
         plain = torch.nn.functional.pad(plain, (0, across * width - columns, 0, down * height - rows))
     blocks = plain.reshape(down, height, across, width).mul_(scales[:, None, :, None])

@@ -59,6 +59,18 @@ def test_a_layer_multiplies_by_the_weight_that_transformers_would_dequantize():
     transformers_on_rocm().call(compare)
 
 
+def test_a_pass_leaves_the_weight_of_a_model_that_was_cast_as_it_is():
+    def check():
+        import torch
+
+        model = optimized_on("gfx942").to(torch.bfloat16)
+        before = model.model.layers[0].mlp.up_proj.weight.clone()
+        assert logits_unless_fp8_matmul(model) is not None
+        assert torch.equal(model.model.layers[0].mlp.up_proj.weight, before)
+
+    transformers_on_rocm().call(check)
+
+
 def test_what_is_saved_is_stocks_and_loading_alone_hears_nothing():
     def load_and_save(patched):
         if not patched:
