@@ -66,6 +66,12 @@ def test_fp_quant_needs_a_triton_that_converts_to_fp8(dtype, triton, expected):
     assert refused == dict.fromkeys(expected, "ValueError")
 
 
+def test_fp_quant_with_master_weights_is_warned_of_and_still_loads():
+    python, options = transformers_on_rocm(), {"pseudoquantization": True, "forward_dtype": "nvfp4"}
+    assert python.call(newly_refused, "FPQuantConfig", False, "3.4.0", store_master_weights=True, **options) == {}
+    assert "expect its forward pass to fail" in python.output
+
+
 def test_from_pretrained_refuses_nvfp4_on_a_radeon():
     def load():
         from transformers import LlamaForCausalLM, NVFP4Config

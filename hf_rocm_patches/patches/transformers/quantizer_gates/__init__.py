@@ -32,12 +32,13 @@ def validate_fp_quant(original: Callable[..., None], /, *args: Any, **kwargs: An
     config = quantizer.quantization_config
     gpu = device_architecture() if config.pseudoquantization and config.forward_dtype == "nvfp4" else None
     if gpu and (obstacle := why_not_compiled(gpu, multiplies=False)):
-        _object(quantizer, ValueError, f"{obstacle}, which pseudoquantization needs for NVFP4 but not for MXFP4")
+        reason = f"{obstacle}, which pseudoquantization needs for NVFP4 but not for MXFP4"
+        _object(quantizer, ValueError, reason, quantizes_later=config.store_master_weights)
 
 
-def _object(quantizer: Any, kind: type[Exception], reason: str) -> None:
+def _object(quantizer: Any, kind: type[Exception], reason: str, *, quantizes_later: bool = False) -> None:
     """Quantizing runs the kernels. A quantized checkpoint can be loaded, edited and saved without them."""
-    if not quantizer.pre_quantized:
+    if not (quantizer.pre_quantized or quantizes_later):
         raise kind(f"{reason}. HF_ROCM_PATCHES_DISABLE={PATCH.id} turns this check off.")
     caution(PATCH.id, f"{reason}. The model is loaded, but expect its forward pass to fail")
 
