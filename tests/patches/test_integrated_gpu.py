@@ -330,16 +330,31 @@ def test_no_rank_starts_on_an_integrated_gpu_that_comes_last(gpus, words, ranks)
     [
         ("rank = int(os.environ['LOCAL_RANK'])", True),
         ("dist.init_process_group('nccl')", True),
+        ("rank = int(os.getenv('LOCAL_RANK'))", True),
+        ("torch.distributed.barrier()", True),
+        ("sampler = DistributedSampler(data)", True),
+        ("model.module.save_pretrained('out')", True),
+        ("from project.helpers import set_up", True),
+        ("import project.helpers", True),
+        ("from project import plain", False),
+        ("import torch\nif torch.distributed.is_initialized(): pass", False),
         ("rank = int(os.environ.get('LOCAL_RANK', 0))", False),
+        ("not Python (", False),
     ],
 )
-def test_on_one_radeon_a_script_that_needs_a_rank_still_gets_one(script, is_a_rank):
+@pytest.mark.parametrize("target", ["train.py", "-m train"])
+def test_on_one_radeon_a_script_that_needs_a_rank_still_gets_one(script, is_a_rank, target):
     def check():
         from accelerate.commands import launch
 
         Path("train.py").write_text(script)
+        Path("project").mkdir()
+        Path("project/plain.py").write_text("from . import plain")
+        Path("project/helpers.py").write_text("def set_up():\n    from .ranks import join")
+        Path("project/ranks.py").write_text("def join():\n    dist.init_process_group()")
+        options = launch.launch_command_parser().parse_args(["--main_process_port=0", *target.split()])
         with mock.patch("torch.distributed.run.run") as torchrun, mock.patch.object(launch, "simple_launcher"):
-            launch.launch_command(launch.launch_command_parser().parse_args(["--main_process_port=0", "train.py"]))
+            launch.launch_command(options)
         return [call.args[0].nproc_per_node for call in torchrun.mock_calls]
 
     assert on(LAST, check)[0] == (["1"] if is_a_rank else [])

@@ -118,14 +118,25 @@ def test_ranks_that_have_a_gpu_each_on_stock_are_not_made_to_share(python, ranks
     assert f"too few GPUs for {ranks} ranks" in python.output
 
 
-@pytest.mark.parametrize("variable", [CUDA, "ROCR_VISIBLE_DEVICES"])
-def test_a_script_that_chooses_its_own_gpus_under_rocr_is_not_overridden(python, variable):
+@pytest.mark.parametrize(
+    ("variable", "file"), [(CUDA, "train.py"), ("ROCR_VISIBLE_DEVICES", "train.py"), (CUDA, "settings.py")]
+)
+def test_a_script_that_chooses_its_own_gpus_under_rocr_is_not_overridden(python, variable, file):
     def check():
-        Path("train.py").write_text(f"import os\nos.environ['{variable}'] = '0'\n")
+        Path("train.py").write_text("import settings")
+        Path(file).write_text(f"import os\nos.environ['{variable}'] = '0'\n")
         return changes({"ROCR": EIGHT}, "0,1")
 
     assert python.call(check) == [{}] * 3
     assert f"{HIP}=0,1 would mend that" in python.output
+
+
+def test_a_script_that_only_prints_its_mask_gets_the_right_count(python):
+    def check():
+        Path("train.py").write_text(f"import os\nprint(os.environ.get('{CUDA}'), os.getenv('{CUDA}'))\n")
+        return changes({"ROCR": EIGHT}, "0,1")
+
+    assert python.call(check) == [{HIP: "0,1"}] * 3
 
 
 def test_warns_of_the_machines_numbers_under_rocr(python):

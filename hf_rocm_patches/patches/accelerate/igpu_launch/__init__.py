@@ -1,9 +1,7 @@
 """Without a config, `accelerate launch` starts a rank on the processor's graphics too."""
 
 import argparse
-import linecache
 import os
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -38,14 +36,20 @@ def validate_launch_command(original: Callable[..., Any], /, *args: Any, **kwarg
             f"To keep to {desktop.discrete_gpus}, start the job with {desktop.discrete_only}",
         )
     result = original(*args, **kwargs)
-    if options.num_processes == 1 and has_distributed() and _needs_to_be_a_rank(options.training_script):
+    if options.num_processes == 1 and has_distributed() and _needs_to_be_a_rank(options):
         options.multi_gpu = True  # torchrun starts it, as on stock. A plain process would get no rank or rendezvous.
     return result
 
 
-def _needs_to_be_a_rank(script: str) -> bool:
-    signs = r"init_process_group|environ\[.(LOCAL_RANK|RANK|WORLD_SIZE).\]"
-    return any(re.search(signs, line) for line in linecache.getlines(script))
+def _needs_to_be_a_rank(options: argparse.Namespace) -> bool:
+    from hf_rocm_patches.patches.accelerate._script import file_that_matches
+
+    signs = (
+        r"init_process_group|init_device_mesh|init_distributed|DistributedSampler|\b(dist|distributed)\.(?!is_)\w+\(",
+        r"(environ\[|int\(os\.[\w.]+\().(LOCAL_RANK|RANK|WORLD_SIZE).[\])]",  # Read with no default.
+        r"model\.module\b",  # Inside DistributedDataParallel.
+    )
+    return file_that_matches("|".join(signs), options) is not None
 
 
 def _leaves_the_gpus_open(options: object) -> bool:

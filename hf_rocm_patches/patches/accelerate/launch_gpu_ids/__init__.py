@@ -35,8 +35,7 @@ def _select_gpus(environment: dict[str, str], options: Any) -> None:
     if gpu_ids not in (None, "all"):
         from hf_rocm_patches.patches.accelerate.launch_gpu_ids.selection import select_gpus
 
-        ranks, script = (str(getattr(options, name, "")) for name in ("nproc_per_node", "training_script"))
-        select_gpus(environment, str(gpu_ids), ranks=ranks, script=script)
+        select_gpus(environment, str(gpu_ids), options)
 
 
 PATCH = Patch(

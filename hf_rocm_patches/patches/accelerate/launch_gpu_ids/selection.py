@@ -1,19 +1,23 @@
 """Turning `--gpu_ids` into visible-device variables, inside the GPUs that the launcher was given."""
 
 import itertools
-import linecache
 import re
+from typing import Any
 
 from hf_rocm_patches.engine import caution, inform, warn_here
 from hf_rocm_patches.hardware.masks import CUDA, HIP, ROCR, hip_mask
+from hf_rocm_patches.patches.accelerate._script import file_that_matches
+
+_MAY_SET_A_MASK = rf"(?<!get\(.)(?<!getenv\(.)({CUDA}|{ROCR})"
 
 
-def select_gpus(environment: dict[str, str], gpu_ids: str, *, ranks: str, script: str) -> None:
+def select_gpus(environment: dict[str, str], gpu_ids: str, options: Any) -> None:
     variable, listed = hip_mask(environment) or (None, "")
     if variable == HIP:
+        ranks = str(getattr(options, "nproc_per_node", ""))
         _narrow_allocation(environment, gpu_ids, listed, int(ranks) if ranks.isdecimal() else 1)
     elif ROCR in environment:
-        _correct_count(environment, gpu_ids, script)
+        _correct_count(environment, gpu_ids, options)
 
 
 def _narrow_allocation(environment: dict[str, str], gpu_ids: str, listed: str, ranks: int) -> None:
@@ -31,22 +35,18 @@ def _narrow_allocation(environment: dict[str, str], gpu_ids: str, listed: str, r
         inform("launch-gpu-ids", f"gave {CUDA}, which HIP ignores, the value of {HIP}: Ray refuses two that differ")
 
 
-def _correct_count(environment: dict[str, str], gpu_ids: str, script: str) -> None:
+def _correct_count(environment: dict[str, str], gpu_ids: str, options: Any) -> None:
     """Under ROCR_ alone the job gets the right GPUs, but torch counts all of ROCR_ until HIP has started."""
     chosen = _choose(gpu_ids, None, environment[ROCR])
     if not chosen or len(chosen) == len(environment[ROCR].split(",")):
         return
-    if _names_a_mask(script):
+    if script := file_that_matches(_MAY_SET_A_MASK, options):
         _warn(
             f"torch may count all of {ROCR} despite --gpu_ids {gpu_ids}. {HIP}={','.join(chosen)} would mend that, "
             f"but would override a choice of GPUs in {script}, so it is not set"
         )
     else:
         _set_masks(environment, chosen, gpu_ids)
-
-
-def _names_a_mask(script: str) -> bool:
-    return any(CUDA in line or ROCR in line for line in linecache.getlines(script))
 
 
 def _set_masks(environment: dict[str, str], chosen: list[str], gpu_ids: str) -> None:
