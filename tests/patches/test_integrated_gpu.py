@@ -259,6 +259,26 @@ def test_every_strategy_of_transformers_fills_the_radeons_and_then_ram(gpus):
     assert on(gpus, check, free_bytes=40_000)[0] == [expected] * 4
 
 
+@pytest.mark.parametrize("gpus", [FIRST, LAST], ids=str)
+def test_a_quantized_model_that_fits_only_with_the_integrated_gpu_gets_stocks_map(gpus):
+    def check():
+        from transformers import BitsAndBytesConfig
+        from transformers.integrations.accelerate import _get_device_map
+        from transformers.quantizers import AutoHfQuantizer
+
+        quantizer = AutoHfQuantizer.from_config(BitsAndBytesConfig(load_in_4bit=True), pre_quantized=False)
+        try:
+            return dict(_get_device_map(tiny_llama(num_hidden_layers=12), "auto", None, quantizer))
+        except ValueError as error:
+            return str(error)
+
+    found, said = on(gpus, check, free_bytes=120_000)
+    assert found == on(gpus, check, free_bytes=120_000, stock=True)[0]
+    assert set(found.values()) == {0, 1}
+    assert "after all" in said[-1]
+    assert on(gpus, check, free_bytes=30_000)[0] == on(gpus, check, free_bytes=30_000, stock=True)[0]
+
+
 def test_accelerates_low_zero_without_a_gpu_zero():
     def check():
         from accelerate.utils import get_balanced_memory, infer_auto_device_map
