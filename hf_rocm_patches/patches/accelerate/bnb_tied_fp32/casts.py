@@ -45,7 +45,7 @@ def add_casts(model: nn.Module, selection: Selection, is_kept: Callable[[str], b
         if narrows and reference:
             layer.register_forward_hook(Portable(cast_output, traced_output_cast, *reference, stock_is_fp32))
     if heads and reference and refusing:
-        for part in {model, *refusing}:  # DistilBERT hands the keyword on by position.
+        for part in {getattr(model, "base_model", model), *refusing}:  # DistilBERT's hands them on by position.
             part.register_forward_pre_hook(
                 Portable(cast_embeddings, traced_embeddings_cast, *reference), with_kwargs=True
             )
