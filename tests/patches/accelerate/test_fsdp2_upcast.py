@@ -29,6 +29,11 @@ def weight_as_buffer(model):
     model.register_buffer("scale", model.model.norm.weight, persistent=False)
 
 
+def odd_shapes(model):
+    for number, shape in enumerate([(0, 3), (1,), (1, 1), (1, 4), (4, 1), (4, 1, 1, 1), (2, 1, 3, 3)]):
+        model.register_parameter(f"odd{number}", type(model.lm_head.weight)(model.lm_head.weight.new_ones(shape)))
+
+
 def several_dtypes(model):
     model.model.layers[0].half()
     model.model.norm.float()
@@ -50,6 +55,7 @@ CASES = {
     "4-bit": ("4-bit", None, {}, True),
     "state-dict-hook": ("llama", scale_on_listing, {}, False),
     "weight-as-buffer": ("llama", weight_as_buffer, {}, False),
+    "odd-shapes": ("llama", odd_shapes, {}, False),
     "no-load": ("llama", None, {"cpu_ram_efficient_loading": False}, False),
 }
 
@@ -103,6 +109,24 @@ def test_no_rank_upcasts_where_stock_has_all_do_so(release):
     patched, stock = (on_ranks(python_with(release), 2, prepared, "untied", without=off) for off in ((), ALL))
     assert patched == [(model, 0) for model, _ in stock]
     assert all(upcast for _, upcast in stock)
+
+
+def test_an_ignored_module_that_accelerate_moves_first_keeps_its_weights():
+    """Before 1.16 it goes to the GPU before the state dict is taken. A move to "cpu:0" copies, as that one does."""
+
+    def on_rank(rank):
+        import torch
+
+        from tests.support.fsdp2_checks import accelerator_for, sgd, snapshot
+        from tests.support.fsdp2_models import build
+
+        accelerator = accelerator_for(mixed_precision="bf16", ignored_modules=r".*q_proj")
+        if accelerator.device.type == "cpu":
+            accelerator.state.device = torch.device("cpu", 0)
+        model = build("llama-untied", seed=rank).bfloat16()
+        return snapshot(accelerator.prepare(model, sgd(model))[0])
+
+    assert on_ranks(python_with("1.14.0"), 2, on_rank) == on_ranks(python_with("1.14.0"), 2, on_rank, without=ALL)
 
 
 def test_a_wrapper_around_the_loader_sees_and_edits_fp32():
@@ -162,27 +186,51 @@ def test_whoever_holds_the_old_parameters_still_has_their_values():
     on_ranks(python_with(NEW), 2, on_rank)
 
 
-@pytest.mark.parametrize("step", ["the wrap policy", "sharding", "the load"])
-@pytest.mark.parametrize("mixed_precision", ["bf16", "no"])
-def test_a_prepare_that_fails_leaves_the_weights_and_the_optimizer(step, mixed_precision):
+@pytest.mark.parametrize("step", ["the wrap policy", "a unit", "sharding", "the load"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"mixed_precision": "bf16"},
+        {"mixed_precision": "no"},
+        {"mixed_precision": "bf16", "activation_checkpointing": True, "compiled": "whole"},
+    ],
+    ids=["bf16", "no", "wrapped"],
+)
+def test_a_prepare_that_fails_leaves_the_model_as_it_was(step, options):
     def on_rank(rank):
+        import copy
+
+        import torch
+
         from tests.support.fsdp2_checks import accelerator_for, sgd, snapshot, ties_of
-        from tests.support.fsdp2_models import build
+        from tests.support.fsdp2_models import build, logits_of
 
         def fail(*_, **__):
             raise ValueError("no")
 
+        def described():
+            parts = [(name, type(module), sorted(vars(module))) for name, module in model.named_modules()]
+            return snapshot(model), ties_of(model), parts, logits_of(copy.deepcopy(model), "cpu").tolist()
+
         classes = ["NoSuchLayer" if step == "the wrap policy" else "LlamaDecoderLayer"]
-        accelerator = accelerator_for(mixed_precision=mixed_precision, transformer_cls_names_to_wrap=classes)
+        accelerator = accelerator_for(**options, transformer_cls_names_to_wrap=classes)
         model = build("llama", seed=rank).bfloat16()
-        optimizer, before = sgd(model), (snapshot(model), ties_of(model))
+        if step == "a unit":
+            model.model.layers[1].gain = torch.nn.Parameter(torch.ones(2, 3, dtype=torch.bfloat16).t())
         if step == "sharding":
             model.get_output_embeddings = fail  # Asked once the layers are sharded.
-        model.model.norm.register_load_state_dict_pre_hook(fail)
-        with pytest.raises(ValueError, match=r"^no$|NoSuchLayer"):
+        hook = model.model.norm.register_load_state_dict_pre_hook(fail)
+        optimizer, before = sgd(model), described()
+        with pytest.raises((ValueError, NotImplementedError), match=r"^no$|NoSuchLayer|non-contiguous"):
             accelerator.prepare(model, optimizer)
-        assert (snapshot(model), ties_of(model)) == before
-        assert not any(tensor.is_meta for tensor in model.state_dict().values())
+        assert described() == before
         assert list(map(id, optimizer.param_groups[0]["params"])) == list(map(id, model.parameters()))
+
+        hook.remove()
+        vars(model).pop("get_output_embeddings", None)
+        model.model.layers[1].gain = None
+        accelerator.state.fsdp_plugin.transformer_cls_names_to_wrap = ["LlamaDecoderLayer"]
+        again, _ = accelerator.prepare(model, sgd(model))
+        assert snapshot(again) == snapshot(accelerator.prepare(build("llama").bfloat16()))
 
     on_ranks(python_with(NEW), 2, on_rank)

@@ -1,5 +1,6 @@
 """FSDP2's record of each parameter, and a DTensor's spec. Nothing public reaches them, so all such access is here."""
 
+import contextlib
 import dataclasses
 import itertools
 import operator
@@ -62,6 +63,12 @@ def keep_records_in_step(model: torch.nn.Module) -> None:
                 record.reset_sharded_param = _reset_all(record, records)
             if len(records) > 1 or id(record.sharded_param) != parameter:
                 record.reset_sharded_param()
+
+
+def forget_unit(module: torch.nn.Module) -> None:
+    """torch refuses to shard a module that it has seen before."""
+    with contextlib.suppress(AttributeError):  # An error is on its way to the user, and must not be hidden.
+        dist._composable_state._module_state_mapping.pop(module, None)
 
 
 def _reset_all(record: Any, records: list[Any]) -> Callable[[], None]:

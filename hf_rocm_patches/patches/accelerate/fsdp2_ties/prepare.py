@@ -1,7 +1,7 @@
 """Holding a model to what it was, around the steps of Accelerator.prepare."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,18 +10,13 @@ from torch.distributed.tensor import DTensor
 from torch.nn import Module, Parameter
 
 from hf_rocm_patches.engine import inform, swapped
-from hf_rocm_patches.patches.accelerate._fsdp2.calls import (
-    can_keep_weights,
-    can_work_on,
-    is_sharded,
-    loads_from_rank_zero,
-    uncompiled,
-)
+from hf_rocm_patches.patches.accelerate._fsdp2.calls import can_work_on, is_sharded, loads_from_rank_zero, uncompiled
 from hf_rocm_patches.patches.accelerate._fsdp2.readiness import all_ranks_are_ready, this_rank_is_ready
-from hf_rocm_patches.patches.accelerate._fsdp2.ties import find_ties, named_holders, restore_ties, tying_only
+from hf_rocm_patches.patches.accelerate._fsdp2.ties import find_ties, restore_ties, tying_only
 from hf_rocm_patches.patches.accelerate._fsdp2.torch_internals import keep_records_in_step
 from hf_rocm_patches.patches.accelerate._fsdp2.units import leaving_shared_to_parents
 from hf_rocm_patches.patches.accelerate.fsdp2_ties.buffers import fill_placeholders, keep_aliases
+from hf_rocm_patches.patches.accelerate.fsdp2_ties.failure import put_back_on_failure
 from hf_rocm_patches.patches.accelerate.fsdp2_ties.optimizers import Group, names_in, rebind
 from hf_rocm_patches.patches.accelerate.fsdp2_ties.rank_zero import follow_structure
 
@@ -39,7 +34,7 @@ def prepare_keeping_optimizers(prepare: Callable[[], Any], accelerator: Any, obj
     def groups() -> list[Group]:  # Asked anew, since accelerate reloads the optimizer's state dict.
         return [group for optimizer in optimizers for group in optimizer.param_groups]
 
-    with _put_back_on_failure(accelerator, model, groups):
+    with put_back_on_failure(accelerator, model, groups):
         if loads:
             follow_structure(model, groups())
         names = names_in(groups(), model)
@@ -56,7 +51,7 @@ def shard_keeping_ties(shard: Callable[[], Module], accelerator: Any, model: Mod
     if not (all_ranks_are_ready("fsdp2-ties") if loads else this_rank_is_ready("fsdp2-ties")):
         return shard()
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_put_back_on_failure(accelerator, model, list))
+        stack.enter_context(put_back_on_failure(accelerator, model, list))
         if loads:
             follow_structure(model, [])  # For those who call fsdp2_prepare_model themselves.
             fill_placeholders(model, accelerator.device)
@@ -90,21 +85,3 @@ def replicate_keeping_ties(replicate: Callable[[], Any], objects: Sequence[Any])
         return replicate()
     finally:
         restore_ties(ties)
-
-
-@contextlib.contextmanager
-def _put_back_on_failure(accelerator: Any, model: Module, groups: Callable[[], list[Group]]) -> Iterator[None]:
-    """accelerate moves the model to the meta device before it loads, so an error in between would cost its weights."""
-    if not (loads_from_rank_zero(accelerator, model) and can_keep_weights(accelerator, model)):
-        yield
-        return
-    tensors = {holder: holder.get() for _, holder in named_holders(model)}
-    names = names_in(groups(), model)
-    try:
-        yield
-    except BaseException:
-        if not is_sharded(model) or any(tensor.is_meta for tensor in (*model.parameters(), *model.buffers())):
-            for holder, tensor in tensors.items():
-                holder.set(tensor)
-        rebind(groups(), names, model)
-        raise

@@ -26,25 +26,23 @@ def shard_without_upcast(shard: Callable[[], Module], accelerator: Any, model: M
         return shard()
     inform("fsdp2-upcast", "the weights become fp32 as they are loaded, and not in host memory beforehand")
     weights = {parameter: Uncast(parameter.data) for parameter in parameters}
+    # Not by address: before 1.16, accelerate first moves ignored modules to the GPU, which copies their stand-ins.
+    by_key = {key: weights[value] for key, value in model.state_dict(keep_vars=True).items() if value in weights}
     try:
         for parameter in parameters:
             # Through `.data`, as accelerate upcasts, so that ties hold. Were one ever read, NaN would show it.
             parameter.data = torch.full([], torch.nan, dtype=torch.float32, device="cpu").expand(parameter.shape)
-        by_address = {parameter.data_ptr(): weight for parameter, weight in weights.items()}
-        with swapped(fsdp_utils, _LOADER, _given_sources(getattr(fsdp_utils, _LOADER), by_address)):
+        with swapped(fsdp_utils, _LOADER, _given_sources(getattr(fsdp_utils, _LOADER), by_key)):
             return shard()
     finally:  # For a model that failed, and for whoever else holds these parameters.
         for parameter, weight in weights.items():
             parameter.data = weight.source
 
 
-def _given_sources(loader: Callable[..., Any], by_address: dict[int, Uncast]) -> Callable[..., Any]:
-    def real(value: Any) -> Any:
-        return by_address.get(value.data_ptr(), value) if _is_host_memory(value) else value
-
+def _given_sources(loader: Callable[..., Any], by_key: dict[str, Uncast]) -> Callable[..., Any]:
     @functools.wraps(loader)
     def load(accelerator: Any, model: Module, full_sd: dict[str, Any], **options: Any) -> Any:
-        state = UpcastOnReading({key: real(value) for key, value in full_sd.items()})
+        state = UpcastOnReading({key: by_key.get(key, value) for key, value in full_sd.items()})
         vars(state).update(vars(full_sd))  # torch's `_metadata`.
         return loader(accelerator, model, state, **options)
 
@@ -63,13 +61,10 @@ def _parameters_to_spare(accelerator: Any, model: Module) -> list[Parameter]:
     return [
         parameter
         for parameter in model.parameters()
-        if parameter.requires_grad and _is_host_memory(parameter) and upcasts(parameter, torch.float32)
-        if parameter.is_contiguous() and parameter.numel() and parameter not in buffers
+        if type(parameter) is Parameter and parameter.requires_grad and upcasts(parameter, torch.float32)
+        if parameter.layout == torch.strided and parameter.is_contiguous() and parameter not in buffers
+        if parameter.numel() > 1  # Else the shard would keep the stand-in's strides of 0.
     ]
-
-
-def _is_host_memory(value: Any) -> bool:
-    return type(value) in (torch.Tensor, Parameter) and value.is_cpu and value.layout == torch.strided
 
 
 def _lists_like_torch(module: Module) -> bool:
