@@ -61,6 +61,14 @@ def test_code_that_was_put_there_at_run_time_runs(toy, replace):
     assert toy.run(code, HF_ROCM_PATCHES=0).stdout == "edited edited\n"
 
 
+@pytest.mark.parametrize("name", ["helper", "other"])
+@pytest.mark.parametrize("wrap", ["", "@functools.wraps(core.helper)"])
+def test_code_that_another_module_of_the_library_put_there_runs(toy, name, wrap):
+    head = "import functools\nfrom toy.sub import core"
+    toy.write("toy/sub/site.py", f"{head}\n{wrap}\ndef {name}(): return 'edited'\ncore.helper = {name}")
+    assert toy.run(f"import toy.sub.site\n{WORK}").stdout == "edited edited\n"
+
+
 def test_a_checkout_in_front_of_the_installed_release_is_what_is_read(toy, tmp_path):
     for file in ("__init__.py", "sub/__init__.py", "sub/core.py"):
         toy.write(f"checkout/toy/{file}", CORE.replace('"stock"', '"edited"') * file.endswith("core.py"))

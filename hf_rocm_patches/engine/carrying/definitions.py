@@ -23,6 +23,8 @@ class Definition:
     """Every statement that binds the name, with the conditions around it, and what an alias or an import leads to."""
     values: list[ast.AST] = field(default_factory=list)
     """What the name may be in the end: a `def`, a class, or a statement whose value cannot be read."""
+    homes: set[str] = field(default_factory=set)
+    """The modules that hold such a `def` or class."""
 
     @property
     def fingerprint(self) -> str:
@@ -119,6 +121,7 @@ class _Search:
                     self._in_block(statement.body, module, [*scope, path[0]], path[1:])
                 elif statement.name == path[0]:
                     self._add(statement, statement)
+                    self.found.homes.add(module)
             elif isinstance(statement, ast.Import | ast.ImportFrom):
                 self._in_import(statement, module, path)
             elif isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Delete):

@@ -49,15 +49,18 @@ def _is_replaced(function: object, definition: Definition, library: str) -> bool
         sum(ast.unparse(decorator).rpartition(".")[2] not in _DESCRIPTORS for decorator in value.decorator_list)
         for value in plain
     )
-    homes = [home for home in _homes_of_layers(function) if home != "hf_rocm_patches"]
-    return library not in homes or sum(home != library for home in homes) > decorators
+    homes = [home for home in _homes_of_layers(function) if home.partition(".")[0] != "hf_rocm_patches"]
+    if not decorators:  # Another module of the library may have replaced it too.
+        return len(homes) != 1 or homes[0] not in definition.homes
+    packages = [home.partition(".")[0] for home in homes]
+    return library not in packages or sum(package != library for package in packages) > decorators
 
 
 def _homes_of_layers(layer: Any) -> Iterator[str]:
-    """The top-level package of each wrapper, and then of the function inside them."""
+    """The module of each wrapper, and then of the function inside them."""
     if holder := _DESCRIPTORS.get(type(layer).__name__):
         layer = getattr(layer, holder)
     while layer is not None:
         module = layer.__globals__.get("__name__") if type(layer) is FunctionType else type(layer).__module__
-        yield str(module).partition(".")[0]
+        yield str(module)
         layer = getattr(layer, "__wrapped__", None)
