@@ -39,7 +39,7 @@ class FirstFailure(NamedTuple):
 
 def first_failure(roster: Roster, files: Sequence[str]) -> FirstFailure | None:
     numbers = {file: number for number, file in enumerate(files)}
-    endings = sorted(roster.endings.values(), key=lambda it: (numbers[it.file], it.offset))
+    endings = sorted(roster.endings.values(), key=lambda it: (it.is_later, numbers[it.file], it.offset))
     tasks_are_ranks, owners = _tasks_are_ranks(roster), _owners(roster, files)
     endings = [it._replace(rank=_either(it.rank, owners.get(it.file))) for it in endings]
     if tasks_are_ranks:
@@ -48,7 +48,7 @@ def first_failure(roster: Roster, files: Sequence[str]) -> FirstFailure | None:
     began: dict[int | None, Ending] = {it.rank: it for it in reversed(waiting) if it.rank is not None}
     suspects = [it for it in endings if it.kind not in _WAITING and not _follows(it, began.get(it.rank))]
     first = (
-        _of_its_own(suspects, waiting)
+        _of_its_own(suspects, [*waiting, *_cancellations(endings)])
         or next((it for it in suspects if it.kind is Kind.MISSED), None)
         or _only_one_not_waiting(waiting, {it.rank for it in waiting} - {None}, _size(roster, tasks_are_ranks))
         or next(iter(waiting), None)
@@ -101,9 +101,14 @@ def _size(roster: Roster, tasks_are_ranks: bool) -> int:
     return max([roster.stated_size, *(number + 1 for number in numbers if number is not None)])
 
 
+def _cancellations(endings: list[Ending]) -> list[Ending]:
+    """Slurm ends a cancelled job as it does one that is out of time."""
+    return [it._replace(kind=Kind.TIMED_OUT) for it in endings if " CANCELLED AT " in it.line]
+
+
 def _of_its_own(suspects: list[Ending], waiting: list[Ending]) -> Ending | None:
     """The first that is no result of another's failure."""
-    firsts = {(it.kind, it.file): it.offset for it in reversed(waiting)}
+    firsts = {(it.kind, it.file): it.offset for it in sorted(waiting, key=lambda it: -it.offset)}
     for ending in suspects:
         is_known = ending.rank is not None
         # A rank's or a node's own file would show that it had waited. srun's file would not.

@@ -78,6 +78,8 @@ def first(*logs):
             "KeyError",
         ),
         (label(11, [*KEY_ERROR[:-1], "StopIteration"]), None, "exception", "StopIteration"),
+        (label(11, [*KEY_ERROR[:-1], "zlib.error: invalid block type"]), None, "exception", "zlib"),
+        (label(11, hooked(11, ["RuntimeError: DefaultCPUAllocator: can't allocate"])), None, "out-of-memory", "CPU"),
         (label(11, hooked(11, ["torch.OutOfMemoryError: CUDA out of memory."])), None, "out-of-memory", "CUDA"),
         ([NOT_COME], None, "absent", "not come"),
         ([], None, "absent", "Watchdog"),
@@ -129,6 +131,41 @@ def test_our_roll_call_needs_no_other_rank_and_is_void_once_the_rank_has_come():
 def test_under_srun_torchrun_a_task_is_a_node(lines, expected):
     waiting = [*timeouts(range(8), per_task=8), *label(0, summary(0, -6, "nid005122"))]
     assert first([*label(1, lines), srun(1, "Exited with exit code 1"), *waiting]) == expected
+
+
+@pytest.mark.parametrize(
+    ("before", "root", "other", "how"),
+    [([], -6, -6, "signal"), ([], -11, 1, "signal"), ([], 1, 1, None), (KEY_ERROR, 1, 1, "exception")],
+)
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_torchrun_s_root_cause_counts_before_the_failures_that_it_lists_above_it(before, root, other, how, is_whole):
+    lines = summary(11, root)
+    listed = ["Failures:", "[1]:", *summary(8, other)[-4:], "  error_file: <N/A>", "-" * 60]
+    assert first([*before, *(lines[:-6] if is_whole else []), *listed, *lines[-6:]]) == (11, HOST, how)
+
+
+@pytest.mark.parametrize(
+    ("last", "expected"),
+    [
+        ([srun(11, "Segmentation fault")], (11, HOST, "signal")),
+        ([srun(11, "Killed")], (11, HOST, "signal")),
+        ([], (11, None, "absent")),
+    ],
+)
+def test_ranks_that_the_watchdog_aborts_for_a_lost_peer_are_not_blamed(last, expected):
+    lost = (
+        "[rank{0}]:[E101 10:00:00.1 ProcessGroupNCCL.cpp:1895] [PG ID 0 PG GUID 0(default_pg) Rank {0}] Process group "
+        "watchdog thread terminated with exception: NCCL error: remote process exited or there was a network error"
+    )
+    log = [line for rank in OTHERS for line in label(rank, [lost.format(rank), "Fatal Python error: Aborted"])]
+    assert first([*log, *ABORTS, *last]) == expected
+
+
+@pytest.mark.parametrize("end", ["Killed", "Exited with exit code 1"])
+def test_no_host_is_blamed_for_a_job_that_was_cancelled(end):
+    cancelled = " 0: slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 2026-01-01 DUE TO PREEMPTION ***"
+    assert first([cancelled, srun(3, end)]) == (None, None, "signal")
+    assert first([srun(3, end), cancelled])[1] == HOST
 
 
 def test_spaces_and_carriage_returns_at_the_lines_ends_change_nothing():

@@ -33,6 +33,8 @@ class Ending(NamedTuple):
     line_number: int = 0
     offset: int = 0
     line: str = ""
+    is_later: bool = False
+    """Whether torchrun lists it beside another as the root cause."""
 
 
 class Prefix(NamedTuple):
@@ -76,12 +78,13 @@ _LOST_PEER = re.compile(
     r"(?:Runtime|Dist\w*)Error: .*(?:closed|reset) by peer|ncclRemoteError|remote process exited|gloo/transport"
     r"|communicator was aborted|unhandled system error|Dist(?:Network|Store)Error|Rendezvous\w+Error"
 )
+WATCHDOG_LOST_PEER = "terminated with exception: NCCL error: remote process exited"
 # As Slurm says it, and as torchrun and a DataLoader then complain of it.
 _CANCELLED = re.compile(r" CANCELLED AT |SignalException: .* signal: 15|is killed by signal: Terminated")
-_NO_MEMORY = re.compile(r"MemoryError|(?:HIP|CUDA)(?: error:)? out of memory")
+_NO_MEMORY = re.compile(r"MemoryError|(?:HIP|CUDA)(?: error:)? out of memory|DefaultCPUAllocator: ")
 _MISSED = re.compile(r"hf_rocm_patches: .* seconds, ranks? ([0-9]{1,6})\b.* ha(?:s|ve) not come")
 _EXCEPTION = re.compile(r"(?:^|\s)((?:\w+\.)*\w*(?:Error|Exception))(?:: |:?$)")
-_ANY_NAME = re.compile(r"((?:\w+\.)*[A-Z]\w+)(?:: |$)")
+_ANY_NAME = re.compile(r"((?:\w+\.)*[A-Z]\w+|(?:\w+\.)+(?:\w*error|timeout))(?:: |$)")
 _OF_A_LAUNCHER = re.compile(r"ChildFailed|CalledProcess|SignalException|Process(?:Raised|Exited)|Actor|EngineDead")
 _ENTRY_POINTS = ("<module>", "_run_module_as_main")
 
@@ -111,10 +114,10 @@ def ending_in(line: str, above: str) -> Ending | None:
         return Ending(Kind.OUT_OF_MEMORY)
     if missed := _MISSED.search(line):
         return Ending(Kind.MISSED, int(missed[1]))
-    if _TIMED_OUT.search(line):
+    if (timed_out := _TIMED_OUT.search(line)) or WATCHDOG_LOST_PEER in line:
         in_group = re.search(r"\[Rank ([0-9]{1,6})\]", line)
         rank = int(in_group[1]) if rank is None and in_group else rank
-        return Ending(Kind.TIMED_OUT, rank, None if "TIME LIMIT" in line else task)
+        return Ending(Kind.TIMED_OUT if timed_out else Kind.LOST_PEER, rank, None if "TIME LIMIT" in line else task)
     if _CANCELLED.search(line):
         return _with_signal("SIGTERM")
     if status := _EXIT_CODE.search(words):
@@ -161,11 +164,11 @@ def _in_torchrun_s_summary(ending: Ending, prefix: str, above: str, words: str) 
     """The host and the rank stand on the two lines before the status. Only the root cause was killed by another."""
     lines = [line for line in above.splitlines() if line.startswith(prefix)][-5:]
     entry = re.search(r"host +: (\S+)\s*\n.*rank +: ([0-9]{1,6}) ", "\n".join(lines[-3:]))
-    if words.lstrip().startswith("exitcode") and entry:
-        ending = ending._replace(host=entry[1], rank=int(entry[2]))
-        if ending.detail == "SIGKILL" and not any("Root Cause" in line for line in lines):
-            return ending._replace(kind=Kind.TERMINATED)
-    return ending
+    if not (entry and words.lstrip().startswith("exitcode")):
+        return ending
+    is_later = not any("Root Cause" in line for line in lines)
+    kind = Kind.TERMINATED if is_later and ending.detail == "SIGKILL" else ending.kind
+    return ending._replace(kind=kind, host=entry[1], rank=int(entry[2]), is_later=is_later)
 
 
 def _in_srun_s_words(words: str) -> Ending:

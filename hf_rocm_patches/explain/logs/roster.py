@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import takewhile
 
-from hf_rocm_patches.explain.logs.endings import SRUN, Ending, Kind, ending_in, prefix_of
+from hf_rocm_patches.explain.logs.endings import SRUN, WATCHDOG_LOST_PEER, Ending, Kind, ending_in, prefix_of
 from hf_rocm_patches.explain.logs.needs import Block
 from hf_rocm_patches.explain.logs.patterns import Pattern
 from hf_rocm_patches.explain.logs.tracebacks import REACH
@@ -21,7 +21,7 @@ _OTHERS = [
         *("srun: error: ", r"Detected \d+ oom.kill event", " CANCELLED AT ", " exited on signal ", "exitcode *: "),
         *("Watchdog caught", "watchdog got stuck", "Fatal Python error: ", "Memory access fault by GPU"),
         *("Segmentation fault", r" \(core dumped\)", r"Killed(?: *$|  )", "hf_rocm_patches: .* not come"),
-        *("exits with return code", r"\] Caught signal "),
+        *("exits with return code", r"\] Caught signal ", WATCHDOG_LOST_PEER),
     )
 ]
 _LAUNCHER = Pattern(r"torch.distributed.elastic")
