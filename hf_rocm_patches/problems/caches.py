@@ -40,10 +40,27 @@ _FILE_ERRORS = (
     "{No such file or directory|Stale file handle|Device or resource busy|Disk quota exceeded|Permission denied|"
     "Read-only file system|No space left on device|Directory not empty}"
 )
+_LOCKS_IN_TMP = "/tmp/miopen-lockfiles"  # Which MIOpen's own variables do not move.
 _LOCK_ERRORS = (
     "Error creating file <…> for locking",
     "miopen-lockfiles…{Permission denied|Operation not permitted|Read-only file system}",
     "{Permission denied|Operation not permitted|Read-only file system}…miopen-lockfiles",
+    "{No space left on device|filesystem error|filesystem::}…miopen-lockfiles",
+)
+_DATABASE_ERRORS = (
+    "Internal error while accessing SQLite database: {disk I/O error|locking protocol|database is locked}",
+    "Internal error while accessing SQLite database: {attempt to write a readonly|unable to open} database",
+    "Internal error while accessing SQLite database: database {disk image is malformed|or disk is full}",
+    "MIOpen…{Cannot open database file|unable to open database file}",
+    "Timeout while waiting for Database: …{miopen|.ukdb|.udb}…",
+    "MIOpen…{database is locked|readonly database|disk I/O error}",
+    "MIOpen…{filesystem error|Db lock has failed|File is unwritable}",
+    "{Permission denied|Read-only file system|Disk quota exceeded|Operation not permitted}…{/|.}miopen…",
+    "{Stale file handle|No space left on device}…{/|.}miopen…",
+    "filesystem…{.config|.cache|/tmp}/miopen",
+    "Internal error while accessing SQLite database: file is not a database",
+    "filesystem error: cannot set permissions: …{.ufdb|.udb}.txt",
+    "miopenStatusInternalError",
 )
 # All that the libraries say where a kernel could not be unpacked or compiled for want of a folder.
 _ANY_FOLDER_ERRORS = (
@@ -169,22 +186,7 @@ MIOPEN_CACHE_UNUSABLE = Problem(
     id="miopen-cache-unusable",
     summary="MIOpen cannot use its cache folder",
     messages=[
-        *rocm(
-            "Internal error while accessing SQLite database: {disk I/O error|locking protocol|database is locked}",
-            "Internal error while accessing SQLite database: {attempt to write a readonly|unable to open} database",
-            "Internal error while accessing SQLite database: database {disk image is malformed|or disk is full}",
-            "MIOpen…{Cannot open database file|unable to open database file}",
-            "Timeout while waiting for Database: …{miopen|.ukdb|.udb}…",
-            "MIOpen…{database is locked|readonly database|disk I/O error}",
-            "MIOpen…{filesystem error|Db lock has failed|File is unwritable}",
-            "{Permission denied|Read-only file system|Disk quota exceeded|Operation not permitted}…{/|.}miopen…",
-            "{Stale file handle|No space left on device}…{/|.}miopen…",
-            "filesystem…{.config|.cache|/tmp}/miopen",
-            "Internal error while accessing SQLite database: file is not a database",
-            "filesystem error: cannot set permissions: …{.ufdb|.udb}.txt",
-            *_LOCK_ERRORS,
-            "miopenStatusInternalError",
-        ),
+        *unless(_LOCKS_IN_TMP, rocm(*_DATABASE_ERRORS, *_LOCK_ERRORS)),
         *rocm("miopenStatusUnknownError", only=_has_unusable_miopen_folder),
         *rocm("MIOpen…{Unable to create a directory|timed lock timed out}", weight=Weight.WARNING),
         *vague("Internal error while accessing SQLite database", "MIOpen Error: …{sqlite_db|lock_file}.cpp"),

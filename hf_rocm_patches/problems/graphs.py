@@ -1,6 +1,6 @@
 """Graphs of kernels, which are captured once and replayed."""
 
-from hf_rocm_patches.problems import Problem, Remedy, Sign, confirmed, generic, hip_error, vague
+from hf_rocm_patches.problems import Problem, Remedy, Setup, Sign, confirmed, generic, hip_error, vague
 
 _DURING_CAPTURE = (
     "{operation not permitted when stream is capturing|operation failed due to a previous error during capture|"
@@ -9,12 +9,18 @@ _DURING_CAPTURE = (
 _WATCHDOG = Sign(r"watchdog thread terminated")
 
 
+def _may_lack_fix(setup: Setup) -> bool:
+    if setup.rocm == (7, 2):  # Only AMD's own labels have the third number.
+        return not any(f"+rocm7.2.{digit}" in str(setup.torch) for digit in range(1, 10))
+    return setup.rocm is None or setup.rocm < (7, 2) or (7, 9) <= setup.rocm <= (7, 11)
+
+
 WATCHDOG_BREAKS_CAPTURE = Problem(
     id="watchdog-breaks-capture",
     summary="torch's watchdog for RCCL breaks the capture of a graph",
     messages=generic(_DURING_CAPTURE, only=_WATCHDOG),
     when="with graphs on several GPUs, as in vLLM and SGLang, before ROCm 7.2.1 and with 7.9 to 7.11",
-    applies=lambda setup: setup.rocm is None or setup.rocm <= (7, 2) or (7, 9) <= setup.rocm <= (7, 11),
+    applies=_may_lack_fix,
     cause="The watchdog's thread asks about an event while another thread captures a graph, which this HIP forbids.",
     check="The log says that the `watchdog thread terminated`.",
     remedy=Remedy(

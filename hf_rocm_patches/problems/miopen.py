@@ -31,8 +31,8 @@ _COMPILE_FAILED = (
     "MIOpen…Code object build failed",
     "MIOpen…Error [{BuildOcl|BuildHip|BuildAsm}]",
     "MIOpen…Error [Do] 'amd_comgr_do_action",
-    "miopenStatusUnknownError",
 )
+_UNKNOWN_ERROR = rocm("miopenStatusUnknownError", weight=Weight.VAGUE)
 _OPEN_FILES = Sign(r"too many open files")
 _MIOPEN_STATUS = Sign(r"miopenstatus")
 # As faulthandler prints frames, without a comma before `in`.
@@ -78,7 +78,7 @@ MIOPEN_TOO_MANY_FILES = Problem(
     summary="MIOpen reaches the limit on open files",
     messages=[
         *rocm("MIOpen…Too many open files", "Error creating file <….fslock.…> for locking"),
-        *rocm(*_COMPILE_FAILED, only=_OPEN_FILES),
+        *rocm(*_COMPILE_FAILED, "miopenStatusUnknownError", only=_OPEN_FILES),
     ],
     when="in jobs with many shapes, where `ulimit -n` is low",
     applies=off_windows,
@@ -95,7 +95,7 @@ MIOPEN_TOO_MANY_FILES = Problem(
 MIOPEN_CANNOT_COMPILE = Problem(
     id="miopen-cannot-compile",
     summary="MIOpen cannot compile a kernel for this GPU",
-    messages=rocm(*_COMPILE_FAILED, "v_add_f32 …row_bcast", "MIOpen…cannot compile inline asm"),
+    messages=[*rocm(*_COMPILE_FAILED, "v_add_f32 …row_bcast", "MIOpen…cannot compile inline asm"), *_UNKNOWN_ERROR],
     when="mostly in batch norm, on a Radeon or Ryzen that is newer than the ROCm release",
     cause="MIOpen compiles its kernels on first use, and this release's source does not compile for this GPU.",
     check="The compiler's error, just above, is not about a missing file.",
@@ -116,6 +116,7 @@ MIOPEN_HEADERS_MISSING = Problem(
             "fatal error: '{type_traits|limits|utility|cstdint|cstddef|cmath|cstdlib|array}' file not found",
             only=MIOPEN_SPOKE,
         ),
+        *_UNKNOWN_ERROR,
     ],
     when="on Windows, and on Linux without GCC's C++ headers",
     likelier=lambda setup: setup.system == "windows",
@@ -128,12 +129,12 @@ MIOPEN_HEADERS_MISSING = Problem(
 MIOPEN_NO_ALGORITHM = Problem(
     id="miopen-no-algorithm",
     summary="MIOpen has no algorithm for this operation",
-    messages=rocm(
-        "No suitable algorithm was found to execute the required convolution",
-        "Convolution cannot be executed due to incorrect params",
-        "No invoker was registered for convolution",
-        "miopenStatus{UnknownError|NotImplemented|BadParm|UnsupportedOp}",
-    ),
+    messages=[
+        *rocm("No suitable algorithm was found to execute the required convolution"),
+        *rocm("Convolution cannot be executed due to incorrect params", "No invoker was registered for convolution"),
+        *rocm("miopenStatus{NotImplemented|BadParm|UnsupportedOp}"),
+        *_UNKNOWN_ERROR,
+    ],
     when="with large or three-dimensional convolutions, as in a video model's VAE, and with LSTMs",
     cause="None of MIOpen's algorithms can do this convolution or RNN on this GPU, at this size and in the free "
     "memory.",
@@ -195,7 +196,8 @@ MIOPEN_CALL_FAILS = Problem(
     id="miopen-call-fails",
     summary="MIOpen fails",
     messages=[
-        *rocm("miopenStatus{Internal|Unknown}Error"),
+        *rocm("miopenStatusInternalError"),
+        *_UNKNOWN_ERROR,
         *vague("Error: miopenStatus…", "MIOpen…Error [FindSolutionImpl] Search failed"),
         *vague("MIOpen Error: ", only=_MIOPEN_STATUS.is_absent),
     ],

@@ -190,7 +190,23 @@ def test_amd_smi_without_a_driver_is_answered_by_the_system():
     assert "back end for WSL" in remedy("wsl-has-no-amdsmi", WSL, line).note
 
 
-@pytest.mark.parametrize(("rocm", "lacks_fix"), [("7.1", 1), ("7.9", 1), ("7.10", 1), ("7.11", 1), ("7.12", 0)])
+@pytest.mark.parametrize("status", ["", "RuntimeError: miopenStatusUnknownError"])
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        ("Error creating file </tmp/miopen-lockfiles/a.ufdb.txt.lock> for locking.", "temporary-folder-unusable"),
+        ("filesystem error: Permission denied [/tmp/miopen-lockfiles]", "temporary-folder-unusable"),
+        ("filesystem error: No space left on device [/tmp/miopen-lockfiles]", "temporary-folder-unusable"),
+        ("Error creating file </home/u/.config/miopen/miopen-lockfiles/a.lock> for locking.", "miopen-cache-unusable"),
+    ],
+)
+def test_a_lock_that_miopen_cannot_make_gets_only_the_remedy_that_moves_it(error, cause, status):
+    assert causes([f"MIOpen Error: n1:/src/lock_file.cpp:80: {error}", status]) == [cause]
+
+
+@pytest.mark.parametrize(
+    ("rocm", "lacks_fix"), [("7.1", 1), ("7.2.0", 1), ("7.2.4", 0), ("7.9", 1), ("7.10", 1), ("7.11", 1), ("7.12", 0)]
+)
 def test_the_watchdog_is_blamed_on_every_rocm_without_the_fix(rocm, lacks_fix):
     log = [torch(f"2.9.1+rocm{rocm}"), f"Process group watchdog thread terminated with exception: {IN_CAPTURE}"]
     assert causes(log) == ["watchdog-breaks-capture" if lacks_fix else "graph-capture-fails"]
