@@ -168,6 +168,12 @@ def test_no_host_is_blamed_for_a_job_that_was_cancelled(end):
     assert first([srun(3, end), cancelled])[1] == HOST
 
 
+def test_a_traceback_may_be_only_in_torchrun_s_summary():
+    recorded = ["  error_file: /tmp/error.json", f"  traceback : {KEY_ERROR[0]}", *(f"  {it}" for it in KEY_ERROR[3:])]
+    log = [*summary(11, 1), *recorded]
+    assert first(log) == (11, HOST, "exception") and explained(log).first_failure.ending.line_number == len(log)
+
+
 def test_spaces_and_carriage_returns_at_the_lines_ends_change_nothing():
     log = [*KEY_ERROR[:-1], "StopIteration", *summary(3, 1)]
     assert first([f"{line}  \r" for line in log]) == first(log) == (3, HOST, "exception")

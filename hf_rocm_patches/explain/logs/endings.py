@@ -34,7 +34,7 @@ class Ending(NamedTuple):
     offset: int = 0
     line: str = ""
     is_later: bool = False
-    """Whether torchrun lists it beside another as the root cause."""
+    """Whether torchrun lists it among the failures that are not the root cause."""
 
 
 class Prefix(NamedTuple):
@@ -85,6 +85,7 @@ _NO_MEMORY = re.compile(r"MemoryError|(?:HIP|CUDA)(?: error:)? out of memory|Def
 _MISSED = re.compile(r"hf_rocm_patches: .* seconds, ranks? ([0-9]{1,6})\b.* ha(?:s|ve) not come")
 _EXCEPTION = re.compile(r"(?:^|\s)((?:\w+\.)*\w*(?:Error|Exception))(?:: |:?$)")
 _ANY_NAME = re.compile(r"((?:\w+\.)*[A-Z]\w+|(?:\w+\.)+(?:\w*error|timeout))(?:: |$)")
+_RECORDED = re.compile(r"  [\w.]*Error(?:: |$)")  # In torchrun's summary, often the only place that shows it.
 _OF_A_LAUNCHER = re.compile(r"ChildFailed|CalledProcess|SignalException|Process(?:Raised|Exited)|Actor|EngineDead")
 _ENTRY_POINTS = ("<module>", "_run_module_as_main")
 
@@ -137,6 +138,8 @@ def ending_in(line: str, above: str) -> Ending | None:
 
 def _kind_of_exception(words: str, is_from_hook: bool, text: str) -> Kind | None:
     """torch.distributed's excepthook adds the rank, so what has that was not caught."""
+    if _RECORDED.match(words) and "traceback : Traceback" in text and not _LOST_PEER.search(words):
+        return Kind.LOGGED
     if not (name := _ANY_NAME.match(words) or _EXCEPTION.search(words)) or words.startswith((" ", "Traceback")):
         return None
     if name[1] == "KeyboardInterrupt" or (_OF_A_LAUNCHER.search(name[1]) and not is_from_hook):
