@@ -48,7 +48,7 @@ def first_failure(roster: Roster, files: Sequence[str]) -> FirstFailure | None:
     began: dict[int | None, Ending] = {it.rank: it for it in reversed(waiting) if it.rank is not None}
     suspects = [it for it in endings if it.kind not in _WAITING and not _follows(it, began.get(it.rank))]
     first = (
-        _of_its_own(suspects, [*waiting, *_cancellations(endings)])
+        _of_its_own(_not_cancelled(suspects), waiting)
         or next((it for it in suspects if it.kind is Kind.MISSED), None)
         or _only_one_not_waiting(waiting, {it.rank for it in waiting} - {None}, _size(roster, tasks_are_ranks))
         or next(iter(waiting), None)
@@ -101,14 +101,17 @@ def _size(roster: Roster, tasks_are_ranks: bool) -> int:
     return max([roster.stated_size, *(number + 1 for number in numbers if number is not None)])
 
 
-def _cancellations(endings: list[Ending]) -> list[Ending]:
-    """Slurm ends a cancelled job as it does one that is out of time."""
-    return [it._replace(kind=Kind.TIMED_OUT) for it in endings if " CANCELLED AT " in it.line]
+def _not_cancelled(suspects: list[Ending]) -> list[Ending]:
+    """srun reports a cancelled job's tasks as failed. What processes say counts: a requeued job may share the log."""
+    cancelled = {it.file: it.offset for it in suspects if " CANCELLED AT " in it.line}
+    ended = [it for it in suspects if it.kind in (Kind.STOPPED, Kind.EXITED) and SRUN.search(it.line)]
+    results = {it for it in ended if it.offset > cancelled.get(it.file, it.offset)}
+    return [it for it in suspects if it not in results]
 
 
 def _of_its_own(suspects: list[Ending], waiting: list[Ending]) -> Ending | None:
     """The first that is no result of another's failure."""
-    firsts = {(it.kind, it.file): it.offset for it in sorted(waiting, key=lambda it: -it.offset)}
+    firsts = {(it.kind, it.file): it.offset for it in reversed(waiting)}
     for ending in suspects:
         is_known = ending.rank is not None
         # A rank's or a node's own file would show that it had waited. srun's file would not.

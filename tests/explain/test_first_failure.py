@@ -166,6 +166,7 @@ def test_no_host_is_blamed_for_a_job_that_was_cancelled(end):
     cancelled = " 0: slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 2026-01-01 DUE TO PREEMPTION ***"
     assert first([cancelled, srun(3, end)]) == (None, None, "signal")
     assert first([srun(3, end), cancelled])[1] == HOST
+    assert first([cancelled, srun(3, end), *KEY_ERROR])[2] == "exception"
 
 
 def test_a_traceback_may_be_only_in_torchrun_s_summary():
