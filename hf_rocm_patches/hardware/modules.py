@@ -23,9 +23,13 @@ def spec_of(name: str) -> ModuleSpec | None:
 
 def has_begun(name: str) -> bool:
     """Whether sys.modules holds the real module, and its body is running or has run."""
-    kind = type(sys.modules.get(name))
-    if (spec := spec_of(name)) is None:
-        return kind.__module__ == name  # It has put an object of its own in its place, as torch.backends does.
+    if (module := sys.modules.get(name)) is None:
+        return False
+    kind = type(module)
+    if (spec := spec_of(name)) is None:  # Unlike a mock, it has a class of the library's own, or a place in its parent.
+        parent, _, child = name.rpartition(".")
+        is_own_kind = kind.__module__.partition(".")[0] == name.partition(".")[0]  # As torch.backends.
+        return is_own_kind or (namespace_of(parent).get(child) is module and has_begun(parent))  # As torch._C._nn.
     if "__builtins__" in namespace_of(name):  # Running code leaves it there.
         return True
     if kind is ModuleType:

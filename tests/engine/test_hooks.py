@@ -54,18 +54,39 @@ def test_namespace_packages_are_skipped(site, wrapt, namespace):
     site.run("hf_rocm_patches.apply()\nfrom toy.sub.core import work\nassert work() == 'fixed(stock)'", wrapt)
 
 
-@pytest.mark.parametrize("start", ["import toy.sub.core", "import toy.sub.core; hf_rocm_patches.apply()"])
-@pytest.mark.parametrize("package", ["toy", "toy/sub"])
-def test_a_package_may_replace_itself_with_a_module_that_has_no_spec_as_torch_backends_does(site, package, start):
-    replacement = """
-import sys, toy.sub.core
-class WithProperties(type(sys)):
-    def __getattr__(self, name, real=sys.modules[__name__]): return getattr(real, name)
-sys.modules[__name__] = WithProperties(__name__)
+STAND_INS = """
+import sys
+class Object:
+    def __init__(self, real): vars(self).update(vars(real))
+class WithoutSpec(type(sys)):
+    def __init__(self, real): vars(self).update(vars(real), __spec__=None)
 """
-    site.write(f"{package}/__init__.py", (site.folder / package / "__init__.py").read_text() + replacement)
+
+
+@pytest.mark.parametrize("file", ["toy/__init__.py", "toy/sub/__init__.py", "toy/sub/core.py"])
+@pytest.mark.parametrize(
+    ("kind", "start"),
+    [
+        ("helper.Object", "status(); import toy.sub.core"),
+        ("helper.WithoutSpec", "status(); import toy.sub.core"),
+        ("toy.helper.WithoutSpec", "import toy.sub.core; hf_rocm_patches.apply()"),
+    ],
+)
+def test_a_module_may_put_something_else_in_its_place_as_torch_backends_does(site, file, kind, start):
+    helper = kind.rpartition(".")[0]
+    site.write(f"{helper.replace('.', '/')}.py", STAND_INS)
+    replace = f"import sys, {helper}\nsys.modules[__name__] = {kind}(sys.modules[__name__])"
+    site.write(file, (site.folder / file).read_text() + replace)
     code = f"{start}\nassert sys.modules['toy.sub.core'].work() == 'fixed(stock)', status()"
     assert site.run(code, HF_ROCM_PATCHES=int("apply" not in start)).stderr == ""
+
+
+def test_a_module_that_its_parent_has_made_is_patched_as_those_of_torch_s_native_code_are(site):
+    site.write(
+        "toy/sub/__init__.py",
+        "import sys\ncore = sys.modules['toy.sub.core'] = type(sys)('toy.sub.core')\ncore.work = lambda: 'stock'",
+    )
+    site.run("import toy.sub\nassert toy.sub.core.work() == 'fixed(stock)', status()")
 
 
 def test_a_library_below_a_namespace_package_starts_the_engine_even_if_it_joins_the_path_late(site, tmp_path):

@@ -19,9 +19,11 @@ def when_imported(name: str, callback: Callback) -> None:
 
     def hook(_perhaps_replaced_by_a_lazy_module: object) -> None:
         spec = spec_of(name)
-        if not has_begun(name):
+        if not registering and sys.modules.get(name) is not None:  # It has just run, whatever it has left there.
+            callback()
+        elif not has_begun(name):
             wait_for_the_real_one()
-        elif registering and _is_running(spec):  # wrapt calls at once for anything in sys.modules, finished or not.
+        elif _is_running(spec):  # wrapt calls at once for anything in sys.modules, finished or not.
             _when_finished(spec, lambda: callback() if has_begun(name) else wait_for_the_real_one())
         else:
             callback()
@@ -47,7 +49,7 @@ def when_submodule_imported(module: str, parent: str, callback: Callback) -> Non
     def go_on() -> None:
         when_submodule_imported(module, link, callback)
 
-    if link not in sys.modules and locate(link) is None:
+    if link not in sys.modules and locate(link) is None and locate(parent):  # A parent's stand-in may have no spec.
         callback()
     elif is_namespace(link):  # wrapt never fires on these.
         go_on()
