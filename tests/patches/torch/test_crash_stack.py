@@ -83,6 +83,33 @@ def test_another_handler_keeps_its_place_through_a_fork_and_a_revert(in_job, num
     assert in_job(job) == (status, "", handler == "faulthandler")
 
 
+@pytest.mark.parametrize("steps", [["register"], ["register", "unregister"]])
+def test_a_program_s_own_dump_in_front_of_its_own_handler_works_as_on_stock(in_job, steps):
+    def script(apply):
+        apply()
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(7))
+        faulthandler.register(signal.SIGTERM, 2, chain=True)
+        "unregister" in steps and faulthandler.unregister(signal.SIGTERM)
+        training_step(signal.SIGTERM)
+
+    status, errors = in_job(ending_of, script, RANK)
+    assert (status, "in training_step" in errors) == (7, "unregister" not in steps)
+
+
+def test_a_rank_whose_handler_has_come_and_gone_is_watched_again(in_job):
+    def script(apply):
+        import torch
+
+        apply()
+        signal.signal(signal.SIGTERM, signal.signal(signal.SIGTERM, print))
+        with pytest.raises(ValueError, match="MASTER_ADDR"):
+            torch.distributed.init_process_group("gloo")
+        training_step(signal.SIGTERM)
+
+    status, errors = in_job(ending_of, script, RANK)
+    assert status == -signal.SIGTERM and "in training_step" in errors
+
+
 def test_after_revert_nothing_is_printed(in_job):
     def script(apply):
         apply(), hf_rocm_patches.revert("crash-stack"), training_step(signal.SIGTERM)

@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import faulthandler
+import functools
 import signal
 import sys
 import weakref
@@ -27,6 +28,7 @@ class Dump:
 
     def start(self) -> None:
         if sys.__stderr__ and not any(_is_taken(number) for number in self._numbers):
+            self.stop()  # Where a handler has come and gone, faulthandler believes that it still has the signal.
             self._turn_on(file := _Stderr())
             self._file, self._handler = weakref.ref(file), _handler_in(_action(self._numbers[0]))
 
@@ -71,15 +73,30 @@ def _handler_in(action: Any) -> int | None:
     return action[0]
 
 
+def _dump_at_termination(file: _Stderr) -> None:
+    _step_aside_for_the_program()(signal.SIGTERM, file, chain=True)
+
+
+@functools.cache
+def _step_aside_for_the_program() -> Callable[..., None]:
+    """Returns the real `register`. After our call of it, the program's would install nothing."""
+    real = faulthandler.register
+
+    @functools.wraps(real)
+    def register(*args: Any, **kwargs: Any) -> None:
+        if signal.SIGTERM in (*args[:1], kwargs.get("signum")):
+            TERMINATION.stop()
+        real(*args, **kwargs)
+
+    faulthandler.register = register
+    return real
+
+
 FATAL = Dump(
     [number for number in signal.Signals if number.name in ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")],
     faulthandler.enable,
     faulthandler.disable,
 )
-TERMINATION = Dump(
-    [signal.SIGTERM],
-    lambda file: faulthandler.register(signal.SIGTERM, file, chain=True),
-    lambda: faulthandler.unregister(signal.SIGTERM),
-)
+TERMINATION = Dump([signal.SIGTERM], _dump_at_termination, lambda: faulthandler.unregister(signal.SIGTERM))
 atexit.register(FATAL.make_way)
 atexit.register(TERMINATION.make_way)
