@@ -2,12 +2,13 @@
 
 import atexit
 import functools
+import logging
 import sys
 from types import ModuleType
 
 from hf_rocm_patches.engine import ids
 from hf_rocm_patches.engine.catalogue import catalogue, is_loading, others_declare_patches, would_run_foreign_code
-from hf_rocm_patches.engine.log import say_which_acted, shows_info
+from hf_rocm_patches.engine.log import say, say_which_acted, shows_info
 
 
 def notice(package: ModuleType, has_run: bool) -> bool:
@@ -40,7 +41,17 @@ def notice(package: ModuleType, has_run: bool) -> bool:
 @functools.cache
 def watch_the_end() -> None:
     if shows_info():
-        atexit.register(say_which_acted)
+        atexit.register(_sum_up)
+
+
+def _sum_up() -> None:
+    if "hf_rocm_patches.engine.registry" in sys.modules:
+        from hf_rocm_patches.engine.registry import registry
+
+        for patch_id in registry().patches:
+            if registry().switch_of(patch_id).on and (why := registry().replacement_of(registry().patches[patch_id])):
+                say(logging.INFO, f"{patch_id} is overridden: {why}")
+    say_which_acted()
 
 
 def install_crash_hint() -> None:

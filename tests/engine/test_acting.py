@@ -25,6 +25,12 @@ def test_the_variable_shows_each_line_once_with_the_rank_and_a_summary(site, lev
     assert summary == "hf_rocm_patches: rank 3: patches that acted: toy-fix"
 
 
+def test_the_summary_names_a_patch_that_something_else_has_replaced(site):
+    job = "import toy.sub.core; toy.sub.core.work = lambda: 'theirs'"
+    line, _ = site.run(job, HF_ROCM_PATCHES_LOG="info").stderr.splitlines()
+    assert line == "hf_rocm_patches: toy-fix is overridden: something else replaced toy.sub.core:work"
+
+
 def test_without_it_nothing_is_shown_and_a_wrong_value_is_named(site):
     declare(site, "inform")
     assert site.run(JOB).stderr == ""
