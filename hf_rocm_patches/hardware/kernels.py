@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from hf_rocm_patches.hardware.build import torch_build
-from hf_rocm_patches.hardware.packages import hip_major, library_folders, package_folder, requirements_of, strings_in
+from hf_rocm_patches.hardware.packages import hip_major, library_folders, package_folder, requires_any, strings_in
 
 _ARCHITECTURE = r"gfx\d{1,3}[0-9a-f]{2}(?![0-9a-z])"
 # What `torch.cuda.get_arch_list()` splits. One name alone could be any other string of the library.
@@ -51,7 +51,7 @@ def _device_packages(torch: Path) -> frozenset[str] | None:
     """AMD's multi-architecture torch keeps its kernels in one package for each. None for any other torch."""
     installed = [path.name for path in torch.parent.glob("amd_torch_device_*.dist-info")]
     build = torch_build()
-    split = any(name.startswith("amd-torch-device-") for name in requirements_of("torch"))
+    split = requires_any("torch", "amd[-_.]torch[-_.]device[-_.]")
     # Packages of another release are left over from an earlier torch.
     if not split and not (build and any(name.endswith(f"-{build.version}.dist-info") for name in installed)):
         return None

@@ -58,6 +58,11 @@ def requirements_of(name: str) -> dict[str, "Requirement"]:
     return found
 
 
+def requires_any(name: str, pattern: str) -> bool:
+    """Whether it asks for a name that starts so. Unlike `requirements_of`, this loads no parser into a job."""
+    return bool(re.search(rf"^Requires-Dist:\s*{pattern}", _metadata_of(name), re.MULTILINE | re.IGNORECASE))
+
+
 def as_version(release: str | None) -> Version | None:
     try:
         return Version(release or "")

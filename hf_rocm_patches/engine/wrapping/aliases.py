@@ -19,11 +19,11 @@ def find_aliases(function: object, home: str, *, late: bool) -> list[tuple[Names
     holds it: they have most of the names in a process. A `late` search takes in everything, even modules that only
     others refer to: transformers replaces its entry in sys.modules, and the user's `transformers` is the replaced one.
     """
-    own_part = ".".join(home.split(".")[:2])
+    own_part = _is_crowded(home) and ".".join(home.split(".")[:2])
     modules = [
         module
-        for name, module in list(sys.modules.items())
-        if late or str(name).partition(".")[0] not in _CROWDED or name.startswith(own_part)
+        for name, module in sys.modules.copy().items()
+        if late or not _is_crowded(name) or (own_part and name.startswith(own_part))
     ]
     wanted = itertools.repeat(function)
     return [
@@ -33,6 +33,11 @@ def find_aliases(function: object, home: str, *, late: bool) -> list[tuple[Names
         for name, value in tuple(namespace.items())
         if value is function
     ]
+
+
+@functools.cache  # Every target asks for every module.
+def _is_crowded(module: object) -> bool:
+    return str(module).partition(".")[0] in _CROWDED
 
 
 def _namespaces(modules: list[ModuleType], *, follow_references: bool) -> Iterator[Namespace]:
