@@ -16,7 +16,7 @@ from hf_rocm_patches.engine import Patch, ids
 from hf_rocm_patches.engine.registry import registry
 from hf_rocm_patches.problems import Remedy
 from hf_rocm_patches.verification.capacity import default_jobs
-from hf_rocm_patches.verification.results import Result, with_ids_added
+from hf_rocm_patches.verification.results import Result
 from hf_rocm_patches.verification.runner import TIME_LIMIT, Runner
 from hf_rocm_patches.verification.schedule import results_as_they_end
 
@@ -134,7 +134,7 @@ def _print_summary(results: Sequence[Result], unfinished: Sequence[str], elapsed
 
 
 def _advice(variable: str, patch_ids: list[str], **more: list[str]) -> dict[str, Any] | None:
-    value = with_ids_added(variable, patch_ids)
+    value = ids.with_added(variable, *patch_ids)
     return (
         {"ids": patch_ids, **more, "value": value, "line": Remedy(variables={variable: value}).for_shell()}
         if patch_ids

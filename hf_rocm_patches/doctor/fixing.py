@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hf_rocm_patches.doctor.probes import ProbeResult
 from hf_rocm_patches.doctor.probes.results import ALL_REDUCE, kind_of
 from hf_rocm_patches.engine import State
-from hf_rocm_patches.engine.ids import DISABLE
+from hf_rocm_patches.engine.ids import DISABLE, with_added
 from hf_rocm_patches.engine.registry import registry
 from hf_rocm_patches.hardware import architecture_named, visible_gpus
 from hf_rocm_patches.hardware.aotriton import EXPERIMENTAL, reported_wrong
@@ -57,7 +57,7 @@ def _with_variables(variables: Mapping[str, str]) -> Iterator[None]:
 
 def find_fixes(probe: Callable[[], list[ProbeResult]], rerun: Rerun) -> tuple[list[ProbeResult], list[Choice]]:
     """Without the earlier fixes, so that a cure which is no longer needed is not kept."""
-    with _with_variables({DISABLE: f"{os.environ.get(DISABLE, '')},{PATCH_ID}"}):
+    with _with_variables({DISABLE: with_added(DISABLE, PATCH_ID)}):
         results = probe()
         choices = list(choose_fixes(results, rerun))
         kept = [choice for choice in choices if not choice.why_not_saved]

@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from hf_rocm_patches.engine import Library, Patch, State
 from hf_rocm_patches.engine.activation import switched_off
-from hf_rocm_patches.engine.ids import DISABLE, ENABLE, enabled_with, is_listed
+from hf_rocm_patches.engine.ids import DISABLE, ENABLE, is_listed, with_added
 from hf_rocm_patches.engine.registry import registry
 from hf_rocm_patches.engine.untested import verify_command, what_is_unprotected
 from hf_rocm_patches.hardware.sysroot import SYSROOT, rooted
@@ -32,7 +32,7 @@ def _detect_patches_off(setup: Setup) -> Iterator[Finding]:
         elif command := verify_command(patches):
             remedy = Remedy(command=command)
         else:
-            remedy = Remedy(variables={ENABLE: enabled_with(*(patch.id for patch in patches))})
+            remedy = Remedy(variables={ENABLE: with_added(ENABLE, *(patch.id for patch in patches))})
         yield Finding("warning", what_is_unprotected(patches), remedy)
 
 
@@ -52,7 +52,7 @@ def with_patch(finding: Finding) -> Finding | None:
         return finding._replace(severity="info", message=f"{finding.message} The patch {patch.id} sees to it in a job.")
     if is_listed(patch.id, ENABLE):
         return None
-    note = f"{finding.remedy.note} Or leave it to a patch, with {ENABLE}={enabled_with(patch.id)}"
+    note = f"{finding.remedy.note} Or leave it to a patch, with {ENABLE}={with_added(ENABLE, patch.id)}"
     return finding._replace(remedy=finding.remedy._replace(note=note.strip()))
 
 

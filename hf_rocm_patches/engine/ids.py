@@ -48,9 +48,9 @@ def listed_in(variable: str, known: Collection[str]) -> set[str]:
     return ids
 
 
-def enabled_with(*patch_ids: str) -> str:
-    """A value for ENABLE that keeps what it lists."""
-    return ",".join([*sorted(set(map(as_written, _typed_in(ENABLE)))), *patch_ids])
+def with_added(variable: str, *patch_ids: str) -> str:
+    """The variable's value with these too. What the user listed stays, also the id of a patch that is not installed."""
+    return ",".join(dict.fromkeys([*map(as_written, _typed_in(variable)), *patch_ids]))
 
 
 def _typed_in(variable: str) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from packaging.version import Version
 
 from hf_rocm_patches.engine import Patch, State
-from hf_rocm_patches.engine.ids import DISABLE, ENABLE, enabled_with, is_listed
+from hf_rocm_patches.engine.ids import DISABLE, ENABLE, is_listed, with_added
 from hf_rocm_patches.engine.installed import packaged_release
 from hf_rocm_patches.engine.registry import registry
 from hf_rocm_patches.hardware.packages import as_version
@@ -40,7 +40,7 @@ def remedy_with(patch: Patch) -> Remedy:
             f"If this passes, run the job with {ENABLE}={patch.id}", command=f"hf-rocm-patches verify {patch.id}"
         )
     if state is State.DISABLED and patch.opt_in and not is_listed(patch.id, ENABLE):
-        return Remedy("Run the job again with this.", {ENABLE: enabled_with(patch.id)})
+        return Remedy("Run the job again with this.", {ENABLE: with_added(ENABLE, patch.id)})
     if state is State.DISABLED and registry().why_not_automatic:
         cause = f"Automatic activation is off: {registry().why_not_automatic}."
         return Remedy(f"{cause} Leave HF_ROCM_PATCHES unset, and start the job as `hf-rocm-patches run -- COMMAND`.")

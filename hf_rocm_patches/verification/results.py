@@ -1,8 +1,5 @@
 """What a patch's two runs show, and what the user can do about it."""
 
-import os
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hf_rocm_patches.engine import Evidence, Patch, State, ids
@@ -83,11 +80,6 @@ class Result:
         elif self.patched.outcome != "skip" and is_carried(self.patch, release):
             notes.append(f"The patch is carried from {self.patch.subject.name} {self.patch.releases.tested_through}")
         return notes
-
-
-def with_ids_added(variable: str, patch_ids: Sequence[str]) -> str:
-    """The variable's value with these too. What the user listed stays, also the id of a patch that is not installed."""
-    return ",".join(dict.fromkeys([*re.findall(r"[^,\s]+", os.environ.get(variable, "")), *patch_ids]))
 
 
 def _line(run: Run) -> str:

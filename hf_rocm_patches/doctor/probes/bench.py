@@ -11,7 +11,7 @@ from typing import cast
 
 from hf_rocm_patches.doctor.probes.child import probe, serve
 from hf_rocm_patches.doctor.probes.results import START, Answer, ProbeResult, one_line
-from hf_rocm_patches.engine.ids import DISABLE
+from hf_rocm_patches.engine.ids import DISABLE, with_added
 from hf_rocm_patches.hardware.sysroot import SYSROOT
 from hf_rocm_patches.problems.caches import CACHES
 from hf_rocm_patches.processes import Child, Supervisor
@@ -87,7 +87,7 @@ class Bench(contextlib.ExitStack):
         environment = {**os.environ, **variables, **_SETTINGS, **dict.fromkeys(SCRATCH_VARIABLES, folder)}
         path = [os.path.abspath(entry) for entry in sys.path]  # To find this package, and the torch that we judged.
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *path]))
-        environment[DISABLE] = ",".join(filter(None, [environment.get(DISABLE), *_PATCHES_THAT_HIDE_FAULTS]))
+        environment[DISABLE] = with_added(DISABLE, *_PATCHES_THAT_HIDE_FAULTS)
         environment.pop(SYSROOT, None)  # A probe runs here, not on a captured node.
         job = {"ids": ids, "ranks": len(gpus), "folder": folder, "path": path, "lifetime": self._time_limit * 4}
         if self._forks and self._server is None:
