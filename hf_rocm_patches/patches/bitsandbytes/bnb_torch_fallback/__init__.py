@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from hf_rocm_patches.engine import ROCM, Binding, Carry, Evidence, Patch, Releases, Target, warn
@@ -54,23 +55,28 @@ def uncompiled(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
 
 def get_paged(original: Callable[..., Any], /, *shape: int, **options: Any) -> Any:
     """To torch, paged memory is the CPU's, so only bitsandbytes' own kernels can update it from the GPU."""
-    torch = sys.modules["torch"]
-    ordinary = torch.empty(0, dtype=options.get("dtype", torch.float32), device=options.get("device", "cuda:0"))
     try:
-        with torch.cuda.device_of(ordinary):
+        with _made_current(options.get("device")):
             return original(*shape, **options)
     except NoKernel:
         warn(ID, "without bitsandbytes' kernels a paged optimizer keeps its state in the GPU's ordinary memory")
-        return ordinary.new_empty(shape)
+        torch = sys.modules["torch"]
+        return torch.empty(shape, dtype=options.get("dtype", torch.float32), device=options.get("device", "cuda:0"))
 
 
 def fill(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     tensor = argument(args, kwargs, 0, "A")
     try:
-        with sys.modules["torch"].cuda.device_of(tensor):
+        with _made_current(getattr(tensor, "device", None)):
             return original(*args, **kwargs)
     except NoKernel:
         tensor.fill_(argument(args, kwargs, 1, "value"))
+
+
+def _made_current(device: Any) -> AbstractContextManager[object]:
+    """The library's functions are judged by the current GPU."""
+    is_gpu = getattr(device, "type", None) == "cuda"
+    return sys.modules["torch"].cuda.device(device) if is_gpu else nullcontext()
 
 
 def _where_unusable(kind: type[Target], path: str, **options: bool) -> Target:
