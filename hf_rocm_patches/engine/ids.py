@@ -50,7 +50,7 @@ def listed_in(variable: str, known: Collection[str]) -> set[str]:
 
 def with_added(variable: str, *patch_ids: str) -> str:
     """The variable's value with these too. What the user listed stays, also the id of a patch that is not installed."""
-    return ",".join(dict.fromkeys([*map(as_written, _typed_in(variable)), *patch_ids]))
+    return ",".join(dict.fromkeys([*_typed_in(variable), *patch_ids]))
 
 
 def _typed_in(variable: str) -> list[str]:
