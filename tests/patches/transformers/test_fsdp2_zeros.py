@@ -36,8 +36,26 @@ def test_the_blank_model_is_stock_s_and_can_be_written_copied_and_saved(python, 
         for found in (weights, copy.deepcopy(weights), pickle.loads(pickle.dumps(weights))):
             torch.testing.assert_close(found, expected, rtol=0, atol=0, check_stride=True)
             assert all(weight.requires_grad and weight.is_leaf for weight in found.values())
+        ours.lm_head.weight.untyped_storage().resize_(0)  # As code that offloads does.
 
     python.call(run_ranks, on_rank, 1)
+
+
+def test_memory_that_was_in_use_before_reads_as_zeros(python):
+    def zeros_found():
+        import torch
+
+        from hf_rocm_patches.patches.transformers.fsdp2_zeros.unwritten import UnwrittenZeros
+
+        found = []
+        for count in (70_001, 100_003, 1 << 18) * 3:
+            torch.ones(count * 2)  # Freed at once, for the allocator to hand out again.
+            with UnwrittenZeros():
+                blank = torch.zeros_like(torch.nn.Parameter(torch.empty(count, device="meta")), device="cpu")
+            found.append(not blank.view(torch.int32).any())
+        return found
+
+    assert all(python.call(zeros_found))
 
 
 def test_after_prepare_every_rank_has_the_first_one_s_weights(python, tmp_path):
