@@ -25,6 +25,28 @@ def scale_on_listing(model):
     model.model.norm.register_state_dict_post_hook(scale)
 
 
+def read_on_moving(model):
+    """As a layer that keeps something derived from its weight up to date."""
+    norm = model.model.norm
+    move = norm._apply
+
+    def _apply(*args, **kwargs):
+        assert norm.weight.is_meta or type(norm.weight).__name__ == "DTensor" or not norm.weight.isnan().any()
+        return move(*args, **kwargs)
+
+    norm._apply = _apply
+
+
+def read_in_to(model):
+    move = model.to
+
+    def to(*args, **kwargs):
+        assert model.lm_head.weight.is_meta or not model.lm_head.weight.isnan().any()
+        return move(*args, **kwargs)
+
+    model.to = to
+
+
 def weight_as_buffer(model):
     model.register_buffer("scale", model.model.norm.weight, persistent=False)
 
@@ -54,6 +76,8 @@ CASES = {
     "ignored": ("llama", None, {"ignored_modules": r"model\.norm"}, True),
     "4-bit": ("4-bit", None, {}, True),
     "state-dict-hook": ("llama", scale_on_listing, {}, False),
+    "read-on-moving": ("llama", read_on_moving, {}, False),
+    "read-in-to": ("llama", read_in_to, {}, False),
     "weight-as-buffer": ("llama", weight_as_buffer, {}, False),
     "odd-shapes": ("llama", odd_shapes, {}, False),
     "no-load": ("llama", None, {"cpu_ram_efficient_loading": False}, False),

@@ -55,6 +55,8 @@ def _parameters_to_spare(accelerator: Any, model: Module) -> list[Parameter]:
         return []
     if not can_keep_weights(accelerator, model) or not all(map(_lists_like_torch, model.modules())):
         return []
+    if not _moves_like_torch(model):
+        return []
     if torch.__future__.get_swap_module_params_on_conversion():  # The parameters themselves would go to meta.
         return []
     buffers = set(model.buffers())
@@ -65,6 +67,13 @@ def _parameters_to_spare(accelerator: Any, model: Module) -> list[Parameter]:
         if parameter.layout == torch.strided and parameter.is_contiguous() and parameter not in buffers
         if parameter.numel() > 1  # Else the shard would keep the stand-in's strides of 0.
     ]
+
+
+def _moves_like_torch(model: Module) -> bool:
+    """accelerate moves it to the meta device, and the program's own code for that may read the weights."""
+    movers = [model.to, *(module._apply for module in model.modules())]
+    homes = {str(getattr(mover, "__module__", "")).partition(".")[0] for mover in movers}
+    return homes <= {"torch", "transformers", "diffusers", "peft"}
 
 
 def _lists_like_torch(module: Module) -> bool:
