@@ -25,6 +25,11 @@ def has_several_ranks() -> bool:
     return (_first_number(_SIZE if is_batch else (*_SIZE, "SLURM_NTASKS")) or 1) > 1
 
 
+def is_spawned_worker() -> bool:
+    """True even while it imports the script, when multiprocessing does not know its parent yet."""
+    return "--multiprocessing-fork" in sys.orig_argv
+
+
 def is_launcher() -> bool:
     """Whether Python was started to run torchrun or its like."""
     up_to_the_program = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]

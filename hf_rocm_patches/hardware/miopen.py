@@ -4,10 +4,10 @@ import errno
 import glob
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from hf_rocm_patches.hardware.storage import Mount, can_write, file_system_of
+from hf_rocm_patches.hardware.storage import Mount, can_write, file_system_of, mounts
 
 USER_DB = "MIOPEN_USER_DB_PATH"
 KERNEL_CACHE = "MIOPEN_CUSTOM_CACHE_DIR"
@@ -50,8 +50,13 @@ def possible_folders(variable: str, known: Mapping[str, Mount]) -> list[Path]:
     return [temporary, temporary / UNDER_HOME[variable]]
 
 
-def obstacle(variable: str, known: Mapping[str, Mount]) -> Path | None:
-    """The first folder or file that MIOpen needs for this variable's purpose, and that this user may not change."""
+def obstacles(variables: Iterable[str]) -> dict[str, Path]:
+    """By variable, the first folder or file that MIOpen needs for its purpose, and that this user may not change."""
+    known = mounts()
+    return {variable: path for variable in variables if (path := _first_obstacle(variable, known))}
+
+
+def _first_obstacle(variable: str, known: Mapping[str, Mount]) -> Path | None:
     return next((path for folder in possible_folders(variable, known) for path in _obstacles(variable, folder)), None)
 
 

@@ -10,7 +10,7 @@ from hf_rocm_patches.hardware.miopen import (
     UNDER_HOME,
     home_folder,
     lock_obstacle,
-    obstacle,
+    obstacles,
     temporary_folder,
     variables_in_use,
 )
@@ -79,9 +79,9 @@ def _detect_compiler_folders(setup: Setup) -> Iterator[Finding]:
 def _detect_miopen_folders(setup: Setup) -> Iterator[Finding]:
     if not _can_look(setup):
         return
-    yield from _unwritable(obstacles := _miopen_obstacles())
+    yield from _unwritable(blocked := obstacles(variables_in_use()))
     folders = {name: os.path.expanduser(os.environ.get(name) or home_folder(name)) for name in variables_in_use()}
-    shared = {name: Path(os.path.realpath(folder)) for name, folder in folders.items() if name not in obstacles}
+    shared = {name: Path(os.path.realpath(folder)) for name, folder in folders.items() if name not in blocked}
     is_chosen = any(map(os.environ.get, UNDER_HOME))  # Our patches leave the user's own choice alone.
     yield from (it._replace(mended_by=None if is_chosen else "miopen-cache-network") for it in _networked(shared))
 
@@ -92,11 +92,6 @@ def _detect_temporary_folder(setup: Setup) -> Iterator[Finding]:
     folder = temporary_folder()
     if path := (lock_obstacle(folder) if os.path.isdir(folder) and can_write(folder) else folder):
         yield Finding("warning", f"This user cannot write to {path}, where ROCm keeps locks and scratch files.")
-
-
-def _miopen_obstacles() -> dict[str, Path]:
-    known = mounts()
-    return {variable: path for variable in variables_in_use() if (path := obstacle(variable, known))}
 
 
 def _unwritable(paths: Mapping[str, Path]) -> Iterator[Finding]:
@@ -144,7 +139,7 @@ def _move_temporary_folder(setup: Setup) -> Remedy:
     """`folders` would be made in the temporary folder, so MIOpen's own can follow only once that has moved."""
     places = local_folders(Path("/tmp")) if _can_look(setup) else []
     move = f'export TMPDIR="$(mktemp -d -p {shlex.quote(str(places[0])) if places else "/dev/shm"})"'
-    others = Remedy(folders=tuple(_miopen_obstacles() if _can_look(setup) else ())).for_shell(setup.system)
+    others = Remedy(folders=tuple(obstacles(variables_in_use()) if _can_look(setup) else ())).for_shell(setup.system)
     return Remedy(
         "Do this on every node. Only TMPDIR moves these files. A read-only container can instead be given a /tmp, as "
         "with Docker's `--tmpfs /tmp:exec`.",
@@ -157,7 +152,7 @@ def _has_no_temporary_folder(setup: Setup) -> bool:
 
 
 def _has_unusable_miopen_folder(setup: Setup) -> bool:
-    return _can_look(setup) and bool(_miopen_obstacles())
+    return _can_look(setup) and bool(obstacles(variables_in_use()))
 
 
 TEMPORARY_FOLDER_UNUSABLE = Problem(

@@ -18,6 +18,11 @@ class Paste(NamedTuple):
     where: str = "Run"
     """The words that lead up to them."""
 
+    @property
+    def introduced(self) -> str:
+        """For the end of a warning."""
+        return self.text and f"{self.where}:\n{self.text}"
+
 
 class Remedy(NamedTuple):
     note: str = ""

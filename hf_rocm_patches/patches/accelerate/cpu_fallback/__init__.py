@@ -31,9 +31,8 @@ def warn_on_the_cpu(original: Callable[..., Any], /, *args: Any, **kwargs: Any) 
         setup = Setup.here(is_the_job=True)
         has_card = any(is_integrated(name) is False for name in working_architectures(setup.topology))
         if has_card and not setup.nvidia and (found := NOT_A_ROCM_TORCH.detected(setup)):
-            paste = found.remedy.to_paste(setup)
             message = f"this job runs on the CPU. {found.message} {found.remedy.note}"
-            caution(PATCH.id, message, then=paste.text and f"{paste.where}:\n{paste.text}")
+            caution(PATCH.id, message, then=found.remedy.to_paste(setup).introduced)
     return result
 
 

@@ -1,19 +1,8 @@
 """from_pretrained copies to the GPU straight from the mapped checkpoint, whose pages HIP then has to pin."""
 
-from collections.abc import Callable
-from typing import Any
-
 from hf_rocm_patches.engine import ROCM, Carry, Evidence, Patch, Releases
-from hf_rocm_patches.patches._calls import argument
+from hf_rocm_patches.patches._staging import staging_a_shard
 from hf_rocm_patches.patches.diffusers import DIFFUSERS
-
-
-def load_shard(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    from hf_rocm_patches.patches._staging.loading import loading, staged_copies
-
-    with loading(argument(args, kwargs, 1, "state_dict")), staged_copies(PATCH.id):
-        return original(*args, **kwargs)
-
 
 PATCH = Patch(
     id="diffusers-staged-load",
@@ -24,7 +13,9 @@ PATCH = Patch(
     needs=ROCM,
     evidence=Evidence.REPORTED,
     when="where `from_pretrained` loads a large model onto a GPU",
-    wraps={"diffusers.models.model_loading_utils:load_model_dict_into_meta": load_shard},
+    wraps={
+        "diffusers.models.model_loading_utils:load_model_dict_into_meta": staging_a_shard("diffusers-staged-load"),
+    },
     symptom="`from_pretrained` with a `device_map` takes minutes instead of seconds.",
     cause="diffusers copies each weight to the GPU straight from the memory-mapped checkpoint. For a large copy HIP "
     "pins the source's pages, which is slow for a mapped file.",

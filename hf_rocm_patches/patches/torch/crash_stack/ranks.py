@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 
-from hf_rocm_patches.hardware.launch import has_several_ranks
+from hf_rocm_patches.hardware.launch import has_several_ranks, is_spawned_worker
 from hf_rocm_patches.patches.torch.crash_stack.dumps import TERMINATION
 
 _WATCHED = "HF_ROCM_PATCHES_WATCHED_RANK"
@@ -14,8 +14,7 @@ _forking = threading.local()
 
 
 def is_launched_rank() -> bool:
-    # While a spawned worker imports the script, multiprocessing does not know its parent yet.
-    is_worker = multiprocessing.parent_process() is not None or "--multiprocessing-fork" in sys.orig_argv
+    is_worker = multiprocessing.parent_process() is not None or is_spawned_worker()
     return has_several_ranks() and not is_worker and os.environ.get(_WATCHED) != _local_rank()
 
 

@@ -26,9 +26,8 @@ def warn_of_obstacle(patch_id: str, *, kernels_too: bool) -> bool:
         if first := problem.detected(setup):
             found = next((it for it in problem.findings(setup) if it.severity == "error"), first)
             if is_news(found.message) and (is_of_this_process or is_first_on_its_node()):
-                paste = found.remedy.to_paste(setup)
                 message = " ".join(filter(None, [found.message, found.remedy.note]))
-                caution(patch_id, message, here=True, then=paste.text and f"{paste.where}:\n{paste.text}")
+                caution(patch_id, message, here=True, then=found.remedy.to_paste(setup).introduced)
             return True
     return False
 

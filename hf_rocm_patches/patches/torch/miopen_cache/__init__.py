@@ -5,8 +5,9 @@ import sys
 from pathlib import Path
 
 from hf_rocm_patches.engine import ROCM, Carry, Evidence, Patch, Releases, inform, warn, warn_here
-from hf_rocm_patches.hardware.miopen import obstacle, temporary_folder
-from hf_rocm_patches.hardware.storage import can_write, mounts
+from hf_rocm_patches.hardware.launch import is_spawned_worker
+from hf_rocm_patches.hardware.miopen import obstacles, temporary_folder
+from hf_rocm_patches.hardware.storage import can_write
 from hf_rocm_patches.patches.torch import TORCH
 from hf_rocm_patches.patches.torch._miopen_folders import move_folders, unset_variables
 
@@ -16,8 +17,8 @@ _TMP = Path("/tmp")
 def move_unusable_folders() -> None:
     if _lacks_temporary_folder():  # First, since MIOpen may keep its databases there too.
         _move_temporary_folder()
-    if (obstacles := _obstacles()) and (settings := move_folders(PATCH.id, obstacles)):
-        _say(list(obstacles.values()), settings, "To keep its kernels for later jobs, name lasting folders")
+    if (blocked := obstacles(unset_variables())) and (settings := move_folders(PATCH.id, blocked)):
+        _say(list(blocked.values()), settings, "To keep its kernels for later jobs, name lasting folders")
 
 
 def _move_temporary_folder() -> None:
@@ -35,7 +36,7 @@ def _put_last_for_python(folder: str) -> None:
 
 
 def _say(paths: list[Path], settings: str, advice: str) -> None:
-    if "--multiprocessing-fork" in sys.orig_argv:  # Such as a DataLoader's worker, whose parent has warned.
+    if is_spawned_worker():  # Such as a DataLoader's worker, whose parent has warned.
         say = inform
     else:  # What another user left in the temporary folder may be on this node alone.
         say = warn_here if any(temporary_folder() in path.parents for path in paths) else warn
@@ -47,11 +48,6 @@ def _lacks_temporary_folder() -> bool:
     return is_default and not (os.path.isdir(_TMP) and can_write(_TMP))
 
 
-def _obstacles() -> dict[str, Path]:
-    known = mounts()
-    return {variable: path for variable in unset_variables() if (path := obstacle(variable, known))}
-
-
 PATCH = Patch(
     id="miopen-cache",
     summary="Give MIOpen a local folder where it cannot write to its own",
@@ -60,7 +56,7 @@ PATCH = Patch(
     carry=Carry.GUARD,
     needs=ROCM,
     evidence=Evidence.REPRODUCED,
-    could_act=lambda: _lacks_temporary_folder() or bool(_obstacles()),
+    could_act=lambda: _lacks_temporary_folder() or bool(obstacles(unset_variables())),
     when="on Linux, where MIOpen cannot write to a folder or a database, and no variable has chosen that folder",
     symptom="In a read-only container, under a user without a home, or after another user's job, the first convolution "
     "fails with `miopenStatusInternalError`, `miopenStatusUnknownError` or a `filesystem error`.",

@@ -5,6 +5,7 @@ from typing import Any
 
 from hf_rocm_patches.engine import ROCM, Carry, Evidence, Patch, Releases, Target
 from hf_rocm_patches.patches._calls import argument
+from hf_rocm_patches.patches._staging import staging_a_shard
 from hf_rocm_patches.patches.transformers import TRANSFORMERS
 
 
@@ -22,14 +23,6 @@ def load_tensor(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
         return original(*args, **kwargs)
 
 
-def load_shard(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """transformers 4 has one function for both."""
-    from hf_rocm_patches.patches._staging.loading import loading, staged_copies
-
-    with loading(argument(args, kwargs, 1, "state_dict")), staged_copies(PATCH.id):
-        return original(*args, **kwargs)
-
-
 PATCH = Patch(
     id="staged-load",
     summary="Copy a checkpoint to the GPU through small pinned buffers",
@@ -42,7 +35,9 @@ PATCH = Patch(
     wraps={
         Target("transformers.core_model_loading:convert_and_load_state_dict_in_model", optional=True): load_model,
         Target("transformers.core_model_loading:_materialize_copy", optional=True): load_tensor,
-        Target("transformers.modeling_utils:_load_state_dict_into_meta_model", optional=True): load_shard,
+        Target("transformers.modeling_utils:_load_state_dict_into_meta_model", optional=True): (
+            staging_a_shard("staged-load")  # transformers 4 has one function for both.
+        ),
     },
     symptom="`from_pretrained` with a `device_map` takes minutes instead of seconds.",
     cause="transformers copies each weight to the GPU straight from the memory-mapped checkpoint. For a large copy HIP "
